@@ -1,0 +1,33 @@
+//! Internal to xjob: ids, subjects, events, samples and their MessagePack encoding.
+//!
+//! `docs/formats.md` specifies what these types store, and `tests/golden/` pins the bytes.
+
+mod event;
+mod id;
+mod message;
+mod metric;
+mod readings;
+mod samples;
+mod subject;
+
+pub use event::{
+    CgroupReport, Exit, JobCreated, Leftover, Program, Tracking, UnitEnded, UnitStarted,
+};
+pub use id::{JobId, TaskId, UnitId, WriterId, stable_hash};
+pub use message::{Body, DecodeError, FORMAT_VERSION, Message};
+pub use metric::{Kind, Measure, Metric, MetricInfo, Values};
+pub use readings::{
+    Checkpoint, Latest, LiveProcess, LiveThread, ProcessRecord, Readings, ThreadRecord,
+};
+pub use samples::{Row, Samples};
+pub use subject::{Filter, Stream, Subject, Topic};
+
+/// Nanoseconds: a duration, or a time since the Unix epoch.
+pub type Nanos = i64;
+
+pub const SECOND: Nanos = 1_000_000_000;
+pub const MILLISECOND: Nanos = 1_000_000;
+
+pub fn seconds(nanos: Nanos) -> f64 {
+    nanos as f64 / SECOND as f64
+}

@@ -1,0 +1,127 @@
+//! The envelope that every stored message has, and its encoding.
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Checkpoint, JobCreated, JobId, Nanos, Readings, Samples, Stream, Subject, Topic, UnitEnded,
+    UnitId, UnitStarted, WriterId,
+};
+
+/// Raised only for a change that older readers would misread. New kinds and fields need none.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub job: JobId,
+    pub unit: UnitId,
+    pub writer: WriterId,
+    /// Counts from 1 for each writer and stream, so that readers can drop repeats and find gaps.
+    pub seq: u64,
+    /// The unit's wall-clock anchor plus monotonic time since, so a clock step does not show.
+    pub time: Nanos,
+    pub body: Body,
+}
+
+macro_rules! bodies {
+    ($($(#[$doc:meta])* $kind:literal $stream:ident $topic:ident $variant:ident $fields:tt,)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        pub enum Body {
+            $($(#[$doc])* #[serde(rename = $kind)] $variant $fields,)*
+            /// A kind that a later version added. It is read so that it leaves no gap.
+            #[serde(skip)]
+            Unknown(String),
+        }
+
+        impl Body {
+            const KINDS: &'static [&'static str] = &[$($kind),*];
+
+            pub fn kind(&self) -> &str {
+                match self {
+                    $(Self::$variant { .. } => $kind,)*
+                    Self::Unknown(kind) => kind,
+                }
+            }
+
+            fn place(&self) -> (Stream, Topic) {
+                match self {
+                    $(Self::$variant { .. } => (Stream::$stream, Topic::$topic),)*
+                    Self::Unknown(kind) => unreachable!("only known kinds are written, not {kind}"),
+                }
+            }
+
+            pub fn stream(&self) -> Stream {
+                self.place().0
+            }
+        }
+    };
+}
+
+bodies! {
+    /// A write-once claim to a unit number in a job that several supervisors join.
+    "unit_claimed" Events Seat UnitClaimed {},
+    "job_created" Events Job JobCreated(JobCreated),
+    "unit_started" Events Unit UnitStarted(UnitStarted),
+    /// From here on, processes may have been missed.
+    "tracking_degraded" Events Unit TrackingDegraded { reason: String },
+    "unit_suspended" Events Unit UnitSuspended {},
+    "unit_resumed" Events Unit UnitResumed {},
+    "unit_ended" Events Unit UnitEnded(UnitEnded),
+    /// A write-once claim that the supervisor died, with the totals of its last samples.
+    "unit_lost" Events Lost UnitLost(UnitEnded),
+    /// Two rows: the unit's CPU time at the tick before, and all that is known of it now.
+    "unit_samples" Samples Unit UnitSamples(Samples),
+    "process_samples" Samples Process ProcessSamples(Readings),
+    "checkpoint" Samples Checkpoint Checkpoint(Checkpoint),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the message has format version {0}, and this xjob reads version {FORMAT_VERSION}")]
+    Version(u32),
+    #[error("the message is damaged: {0}")]
+    Damaged(String),
+}
+
+type Envelope<B> = (u32, JobId, UnitId, WriterId, u64, Nanos, B);
+
+impl Message {
+    pub fn subject(&self) -> Subject {
+        let (stream, topic) = self.body.place();
+        Subject { stream, job: self.job, unit: self.unit, topic }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let envelope: Envelope<&Body> =
+            (FORMAT_VERSION, self.job, self.unit, self.writer, self.seq, self.time, &self.body);
+        rmp_serde::to_vec_named(&envelope).expect("every known kind can be encoded")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let (version, job, unit, writer, seq, time, body) = rmp_serde::from_slice(bytes)
+            .or_else(|error| unknown_kind(bytes).ok_or_else(|| why_not(bytes, &error)))?;
+        if version != FORMAT_VERSION {
+            return Err(DecodeError::Version(version));
+        }
+        Ok(Self { job, unit, writer, seq, time, body })
+    }
+}
+
+fn unknown_kind(bytes: &[u8]) -> Option<Envelope<Body>> {
+    let (version, job, unit, writer, seq, time, body): Envelope<BTreeMap<String, IgnoredAny>> =
+        rmp_serde::from_slice(bytes).ok()?;
+    let kind = body.into_keys().next().filter(|kind| !Body::KINDS.contains(&kind.as_str()))?;
+    Some((version, job, unit, writer, seq, time, Body::Unknown(kind)))
+}
+
+/// In every version a message is a short array that starts with the version, a small integer.
+fn why_not(bytes: &[u8], error: &rmp_serde::decode::Error) -> DecodeError {
+    match *bytes {
+        [0x91..=0x9f, version @ 0..=0x7f, ..] if u32::from(version) != FORMAT_VERSION => {
+            DecodeError::Version(version.into())
+        }
+        _ => DecodeError::Damaged(error.to_string()),
+    }
+}

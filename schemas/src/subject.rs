@@ -1,0 +1,112 @@
+//! Where a message goes in the log: `xjob.<stream>.<shard>.<job>.<unit>.<topic>`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, UnitId};
+
+/// Every job is in this shard. The token is there so that streams can be split by job.
+const SHARD: u32 = 0;
+
+/// Messages are ordered within a stream, not between streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Events,
+    Samples,
+}
+
+impl Stream {
+    pub const ALL: [Self; 2] = [Self::Events, Self::Samples];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Events => "events",
+            Self::Samples => "samples",
+        }
+    }
+
+    pub fn shard(self) -> u32 {
+        SHARD
+    }
+}
+
+/// The last token of a subject: the scope of what is said, or what is claimed or summarised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    Job,
+    Unit,
+    Process,
+    Checkpoint,
+    Seat,
+    Lost,
+}
+
+impl Topic {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Job => "job",
+            Self::Unit => "unit",
+            Self::Process => "process",
+            Self::Checkpoint => "checkpoint",
+            Self::Seat => "seat",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Subject {
+    pub stream: Stream,
+    pub job: JobId,
+    pub unit: UnitId,
+    pub topic: Topic,
+}
+
+/// A set of subjects in one stream. A field that is `None` matches anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filter {
+    pub stream: Stream,
+    pub job: Option<JobId>,
+    pub unit: Option<UnitId>,
+    pub topic: Option<Topic>,
+}
+
+impl Filter {
+    pub fn stream(stream: Stream) -> Self {
+        Self { stream, job: None, unit: None, topic: None }
+    }
+
+    pub fn job(stream: Stream, job: JobId) -> Self {
+        Self { job: Some(job), ..Self::stream(stream) }
+    }
+
+    pub fn unit(stream: Stream, job: JobId, unit: UnitId) -> Self {
+        Self { unit: Some(unit), ..Self::job(stream, job) }
+    }
+}
+
+impl From<Subject> for Filter {
+    fn from(subject: Subject) -> Self {
+        Self { topic: Some(subject.topic), ..Self::unit(subject.stream, subject.job, subject.unit) }
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn token(value: Option<impl ToString>) -> String {
+            value.map_or_else(|| "*".into(), |value| value.to_string())
+        }
+        let (job, unit, topic) =
+            (token(self.job), token(self.unit), token(self.topic.map(Topic::name)));
+        write!(f, "xjob.{}.{SHARD}.{job}.{unit}.{topic}", self.stream.name())
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Filter::from(*self).fmt(f)
+    }
+}

@@ -1,0 +1,214 @@
+//! The stored format: golden files, and what readers do with messages that they do not expect.
+
+use std::fs;
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use xjob_schemas::*;
+
+const T0: Nanos = 1_800_000_000 * SECOND;
+
+fn message(body: Body) -> Message {
+    Message { job: "0123456789ab".parse().unwrap(), unit: 2, writer: 77, seq: 3, time: T0, body }
+}
+
+fn examples() -> Vec<Body> {
+    let totals = Values::from([(Metric::CPU, 5 * SECOND), (Metric::PROCESSES, 412)]);
+    let program = Program {
+        name: "cc1".into(),
+        processes: 9,
+        cpu: 4 * SECOND,
+        peak_memory_bytes: Some(1 << 26),
+    };
+    let ended = UnitEnded {
+        exit: Some(Exit::Signal(15)),
+        error: None,
+        wall: 3 * SECOND,
+        totals: totals.clone(),
+        programs: vec![program.clone()],
+        left_behind: vec![Leftover { pid: 44, name: "sleep".into() }],
+        cgroup: CgroupReport { throttled: Some(MILLISECOND), oom_kills: Some(0) },
+        last_samples: 8,
+        dropped_messages: 0,
+    };
+    let process = ProcessRecord {
+        id: 2,
+        pid: 41,
+        ppid: 40,
+        parent: Some(1),
+        parent_thread: None,
+        name: "cc1".into(),
+        command: Some(vec!["cc1".into(), "é.c".into()]),
+        started: T0,
+        ended: Some(T0 + SECOND),
+        exit: Some(Exit::Code(0)),
+        threaded: true,
+        complete: true,
+    };
+    let thread = ThreadRecord {
+        id: 3,
+        process: 2,
+        tid: 42,
+        name: "worker".into(),
+        started: T0,
+        ended: None,
+    };
+    let row = |time, process, thread, values| Row { time, process, thread, values };
+    let latest = Latest { values: totals.clone(), cpu_read_at: Some(T0), cores: Some(1.5) };
+    vec![
+        Body::UnitClaimed {},
+        Body::JobCreated(JobCreated {
+            name: "build".into(),
+            owner: "ana".into(),
+            tags: vec!["ci".into()],
+            units: Some(4),
+        }),
+        Body::UnitStarted(UnitStarted {
+            node: "n1".into(),
+            node_cpus: 2,
+            attempt: 1,
+            rank: Some(2),
+            command: vec!["make".into(), "-j2".into()],
+            directory: Some("/src".into()),
+            pid: 40,
+            supervisor_pid: 39,
+            interval: SECOND,
+            tracking: Tracking::Exact,
+            sources: vec!["perf".into()],
+            memory_limit_bytes: Some(1 << 30),
+            cpu_limit_cores: Some(0.5),
+        }),
+        Body::TrackingDegraded { reason: "records were lost".into() },
+        Body::UnitSuspended {},
+        Body::UnitResumed {},
+        Body::UnitLost(UnitEnded { exit: None, ..ended.clone() }),
+        Body::UnitEnded(ended),
+        Body::UnitSamples(Samples(vec![
+            row(T0 - SECOND, 0, 0, [(Metric::CPU, 4 * SECOND)].into()),
+            row(T0, 0, 0, totals),
+        ])),
+        Body::ProcessSamples(Readings {
+            processes: vec![process.clone()],
+            threads: vec![thread.clone()],
+            samples: Samples(vec![
+                row(T0, 2, 3, [(Metric::CPU, 1000)].into()),
+                row(T0, 2, 0, [(Metric::CPU, 1020), (Metric::RSS, 4096)].into()),
+            ]),
+        }),
+        Body::Checkpoint(Checkpoint {
+            unit: latest.clone(),
+            processes: [(
+                2,
+                LiveProcess {
+                    record: ProcessRecord { ended: None, exit: None, complete: false, ..process },
+                    latest: latest.clone(),
+                },
+            )]
+            .into(),
+            threads: [(3, LiveThread { record: thread, latest })].into(),
+            programs: [("cc1".into(), program)].into(),
+        }),
+    ]
+}
+
+/// `XJOB_WRITE_GOLDEN=1` writes the file of a kind that has none. Existing files never change.
+#[test]
+fn golden_files_read_and_write_unchanged() {
+    for message in examples().into_iter().map(message) {
+        let name = format!("tests/golden/v{FORMAT_VERSION}-{}.msgpack", message.body.kind());
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(&name);
+        if std::env::var_os("XJOB_WRITE_GOLDEN").is_some() && !path.exists() {
+            fs::write(&path, message.encode()).unwrap();
+        }
+        let golden = fs::read(&path).expect(&name);
+        assert_eq!(Message::decode(&golden).as_ref(), Ok(&message), "{name}");
+        assert_eq!(message.encode(), golden, "{name}");
+    }
+}
+
+#[test]
+fn subjects_carry_shard_job_unit_and_scope() {
+    let subject = message(Body::ProcessSamples(Readings::default())).subject();
+    assert_eq!(subject.to_string(), "xjob.samples.0.0123456789ab.2.process");
+    assert_eq!(
+        Filter::job(Stream::Events, subject.job).to_string(),
+        "xjob.events.0.0123456789ab.*.*"
+    );
+}
+
+#[test]
+fn ids_derived_from_keys_do_not_change() {
+    assert_eq!(JobId::from_bits(stable_hash(&["ana", "sim"])).to_string(), "38ersd8c1pm2");
+}
+
+fn foreign(version: u32, kind: &str, body: impl serde::Serialize) -> Result<Message, DecodeError> {
+    let body = std::collections::BTreeMap::from([(kind, body)]);
+    Message::decode(&rmp_serde::to_vec(&(version, "0123456789ab", 2, 77, 3, T0, body)).unwrap())
+}
+
+#[test]
+fn later_kinds_and_fields_are_tolerated() {
+    assert_eq!(foreign(1, "later", [1, 2]), Ok(message(Body::Unknown("later".into()))));
+    let fields = std::collections::BTreeMap::from([("reason", "x"), ("later", "y")]);
+    assert_eq!(
+        foreign(1, "tracking_degraded", fields),
+        Ok(message(Body::TrackingDegraded { reason: "x".into() }))
+    );
+}
+
+#[test]
+fn a_later_version_is_told_from_damage() {
+    assert_eq!(foreign(2, "later", 0), Err(DecodeError::Version(2)));
+    assert_eq!(
+        Message::decode(&rmp_serde::to_vec(&(2, "other shape")).unwrap()),
+        Err(DecodeError::Version(2))
+    );
+    assert!(matches!(foreign(1, "unit_ended", 0), Err(DecodeError::Damaged(_))));
+    let row_out_of_range = ([0], [0], [0], [(1, [5], [9])]);
+    assert!(matches!(foreign(1, "unit_samples", row_out_of_range), Err(DecodeError::Damaged(_))));
+}
+
+#[test]
+fn the_manual_lists_every_metric_and_kind() {
+    let manual =
+        fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/formats.md"))
+            .unwrap();
+    for info in Metric::ALL {
+        let row = format!("| {} | `{}` |", info.metric.0, info.name);
+        assert!(manual.contains(&row), "{row}");
+    }
+    for body in examples() {
+        assert!(manual.contains(&format!("`{}`", body.kind())), "{}", body.kind());
+    }
+}
+
+fn rows() -> impl Strategy<Value = Vec<Row>> {
+    let values = prop::collection::vec(((0..6_u32).prop_map(Metric), any::<i64>()), 0..6);
+    let row = (any::<i64>(), any::<u32>(), any::<u32>(), values).prop_map(
+        |(time, process, thread, values)| Row {
+            time,
+            process,
+            thread,
+            values: values.into_iter().collect(),
+        },
+    );
+    prop::collection::vec(row, 0..12)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_batch_survives_its_columns(rows in rows()) {
+        let sent = message(Body::UnitSamples(Samples(rows)));
+        prop_assert_eq!(Message::decode(&sent.encode()), Ok(sent));
+    }
+
+    #[test]
+    fn a_message_cut_short_is_damaged(example in 0..11_usize, cut in any::<prop::sample::Index>()) {
+        let bytes = message(examples().swap_remove(example)).encode();
+        let result = Message::decode(&bytes[..cut.index(bytes.len())]);
+        prop_assert!(matches!(result, Err(DecodeError::Damaged(_))));
+    }
+}
