@@ -1,0 +1,224 @@
+//! The log in NATS JetStream, for many machines. It works with nats-server 2.9.10 and later.
+//!
+//! Each stream is a JetStream stream, and a position is its sequence number. A claim is a publish
+//! that expects sequence 0 on its subject: the one guard that replicated 2.9 servers honour.
+
+mod reader;
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::stream::{self, LastRawMessageErrorKind};
+use async_nats::jetstream::{self, context::GetStreamErrorKind};
+use async_nats::{ConnectOptions, ServerAddr};
+use percent_encoding::percent_decode_str;
+use tokio::runtime::Runtime;
+use xjob_schemas::{Filter, Stream, Subject};
+
+use crate::{Claim, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const CLAIM_TRIES: usize = 3;
+
+/// The servers in a URL or a comma-separated list of them.
+#[derive(Clone)]
+pub(crate) struct Servers(Vec<ServerAddr>);
+
+impl Servers {
+    pub(crate) fn parse(urls: &str) -> Result<Self> {
+        let parse = |url: &str| {
+            if !url.starts_with("nats://") && !url.starts_with("tls://") {
+                return Err("it must start with nats:// or tls://".to_owned());
+            }
+            let server = url.parse::<ServerAddr>().map_err(|error| error.to_string())?;
+            if server.clone().into_inner().has_host() {
+                Ok(server)
+            } else {
+                Err("it names no host".to_owned())
+            }
+        };
+        // The text may hold a password, so the error does not repeat it.
+        let servers: Result<_, String> = urls.split(',').map(str::trim).map(parse).collect();
+        servers
+            .map(Self)
+            .map_err(|cause| Error::Setting(format!("XJOB_URL is not a NATS address: {cause}")))
+    }
+
+    /// Without credentials.
+    pub(crate) fn address(&self) -> String {
+        let address = |server: &ServerAddr| format!("{}:{}", server.host(), server.port());
+        self.0.iter().map(address).collect::<Vec<_>>().join(",")
+    }
+
+    /// The client ignores credentials in a URL, so they are passed on here.
+    fn options(&self) -> ConnectOptions {
+        let text = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
+        let options = match (self.0[0].username(), self.0[0].password()) {
+            (Some(user), Some(password)) => {
+                ConnectOptions::with_user_and_password(text(user), text(password))
+            }
+            (Some(token), None) => ConnectOptions::with_token(text(token)),
+            _ => ConnectOptions::new(),
+        };
+        options.name("xjob").require_tls(self.0.iter().any(ServerAddr::tls_required))
+    }
+
+    fn error(&self, cause: impl Display) -> Error {
+        Error::Nats { address: self.address(), cause: cause.to_string() }
+    }
+}
+
+pub struct JetStream {
+    servers: Servers,
+    context: jetstream::Context,
+    /// In the order of [`Stream::ALL`].
+    streams: Vec<stream::Stream>,
+    runtime: Runtime,
+}
+
+impl JetStream {
+    /// Connects, and makes the streams that do not exist. Those that do are used as they are.
+    pub fn connect(urls: &str) -> Result<Self> {
+        Self::connect_to(Servers::parse(urls)?)
+    }
+
+    pub(crate) fn connect_to(servers: Servers) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .map_err(|error| servers.error(error))?;
+        let (context, streams) = runtime.block_on(async {
+            let connecting =
+                servers.options().connection_timeout(CONNECT_TIMEOUT).connect(&servers.0[..]);
+            let client = connecting.await.map_err(|error| servers.error(error))?;
+            if !client.server_info().jetstream {
+                return Err(servers.error("JetStream is off; start nats-server with --jetstream"));
+            }
+            let context = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client);
+            let mut streams = Vec::new();
+            for stream in Stream::ALL {
+                streams.push(ensure(&context, stream).await.map_err(|error| servers.error(error))?);
+            }
+            Ok((context, streams))
+        })?;
+        Ok(Self { servers, context, streams, runtime })
+    }
+
+    fn stream(&self, stream: Stream) -> &stream::Stream {
+        &self.streams[stream as usize]
+    }
+
+    fn call<T>(&self, request: impl Future<Output = Result<T, async_nats::Error>>) -> Result<T> {
+        self.runtime.block_on(request).map_err(|error| self.servers.error(error))
+    }
+
+    fn publish(&self, record: &Record, message: PublishMessage) -> Result<()> {
+        let message = message.payload(record.payload.clone().into());
+        self.call(async {
+            Ok(self
+                .context
+                .send_publish(record.subject.to_string(), message)
+                .await?
+                .await
+                .map(drop)?)
+        })
+    }
+}
+
+async fn ensure(
+    context: &jetstream::Context,
+    stream: Stream,
+) -> Result<stream::Stream, async_nats::Error> {
+    let name = format!("XJOB_{}_{}", stream.name().to_uppercase(), stream.shard());
+    match context.get_stream(&name).await {
+        Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(_)) => {}
+        found => return Ok(found?),
+    }
+    let subjects = vec![format!("xjob.{}.{}.>", stream.name(), stream.shard())];
+    match context
+        .create_stream(stream::Config { name: name.clone(), subjects, ..Default::default() })
+        .await
+    {
+        Ok(stream) => Ok(stream),
+        // A rival may have made it meanwhile.
+        Err(error) => context.get_stream(&name).await.map_err(|_| error.into()),
+    }
+}
+
+impl Log for JetStream {
+    /// Awaits each acknowledgement. With several in flight a later one could be stored and an
+    /// earlier one not, and readers would take the earlier one's second try for a repeat.
+    fn append(&self, records: &[Record]) -> Result<()> {
+        records.iter().try_for_each(Record::check_size)?;
+        records.iter().try_for_each(|record| self.publish(record, PublishMessage::build()))
+    }
+
+    fn claim(&self, record: &Record) -> Result<Claim> {
+        record.check_size()?;
+        let mut tries = 0;
+        loop {
+            // Refusals, lost acknowledgements and writes in flight all differ by server version,
+            // so after any error the subject itself says who won.
+            let Err(error) =
+                self.publish(record, PublishMessage::build().expected_last_subject_sequence(0))
+            else {
+                return Ok(Claim::Won);
+            };
+            tries += 1;
+            match self.last(record.subject)? {
+                Some(holder) if holder.payload == record.payload => return Ok(Claim::Won),
+                Some(holder) => return Ok(Claim::Lost(holder)),
+                None if tries == CLAIM_TRIES => return Err(error),
+                None => std::thread::sleep(Duration::from_millis(20)),
+            }
+        }
+    }
+
+    /// Asks the stream's leader: a direct get may be answered by a replica that lags.
+    fn last(&self, subject: Subject) -> Result<Option<Entry>> {
+        self.call(async {
+            match self
+                .stream(subject.stream)
+                .get_last_raw_message_by_subject(&subject.to_string())
+                .await
+            {
+                Ok(message) => Ok(Some(Entry {
+                    position: Position(message.sequence),
+                    stored: message.time.unix_timestamp_nanos() as i64,
+                    payload: message.payload.into(),
+                })),
+                Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+                Err(error) => Err(error.into()),
+            }
+        })
+    }
+
+    fn read(&self, filter: Filter, after: Position) -> Result<Box<dyn Reader + '_>> {
+        Ok(Box::new(reader::Cursor::new(self, filter, after)))
+    }
+
+    fn head(&self, stream: Stream) -> Result<Head> {
+        let info = self.call(async { Ok(self.stream(stream).get_info().await?) })?;
+        Ok(Head {
+            identity: info.created.unix_timestamp_nanos().to_string(),
+            last: Position(info.state.last_sequence),
+        })
+    }
+
+    fn engine(&self) -> Engine {
+        Engine { name: "nats-server", version: self.context.client().server_info().version }
+    }
+}
+
+impl Drop for JetStream {
+    /// Lets the requests that delete finished consumers leave.
+    fn drop(&mut self) {
+        let client = self.context.client();
+        let _ = self.runtime.block_on(async {
+            tokio::time::timeout(Duration::from_millis(100), client.flush()).await
+        });
+    }
+}

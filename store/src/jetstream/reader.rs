@@ -1,0 +1,153 @@
+//! Reads a JetStream stream from a cursor of our own.
+//!
+//! The client's ordered consumer can forget its start and takes a minute to notice a dead server.
+//! This one pulls from a throwaway consumer, and at any doubt (silence, a gap in the consumer's
+//! numbering, an odd status) makes another that starts after the cursor.
+
+use std::time::{Duration, Instant};
+
+use async_nats::jetstream::consumer::pull::{BatchConfig, Config};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer};
+use async_nats::{StatusCode, jetstream};
+use futures_util::StreamExt;
+use xjob_schemas::Filter;
+
+use super::{JetStream, REQUEST_TIMEOUT};
+use crate::{Entry, Position, Reader, Result};
+
+const PAGE_ENTRIES: usize = 512;
+const PAGE_BYTES: usize = 4 << 20;
+/// The longest that one pull waits, which bounds how long a dead server goes unnoticed.
+const LONGEST_PULL: Duration = Duration::from_secs(1);
+const CONSUMER_IDLE: Duration = Duration::from_secs(30);
+const TRIES: usize = 3;
+
+pub(super) struct Cursor<'a> {
+    log: &'a JetStream,
+    filter: Filter,
+    after: Position,
+    consumer: Option<PullConsumer>,
+    /// How many messages that consumer has delivered.
+    delivered: u64,
+}
+
+impl<'a> Cursor<'a> {
+    pub(super) fn new(log: &'a JetStream, filter: Filter, after: Position) -> Self {
+        Self { log, filter, after, consumer: None, delivered: 0 }
+    }
+
+    /// Adds to `entries` what one request brings. They are good even if this then fails.
+    async fn pull(
+        &mut self,
+        wait: Duration,
+        entries: &mut Vec<Entry>,
+    ) -> Result<(), async_nats::Error> {
+        let consumer = match &self.consumer {
+            Some(consumer) => consumer,
+            None => {
+                let config = Config {
+                    deliver_policy: DeliverPolicy::ByStartSequence {
+                        start_sequence: self.after.0 + 1,
+                    },
+                    filter_subject: self.filter.to_string(),
+                    ack_policy: AckPolicy::None,
+                    inactive_threshold: CONSUMER_IDLE,
+                    memory_storage: true,
+                    num_replicas: 1,
+                    ..Default::default()
+                };
+                self.delivered = 0;
+                self.consumer
+                    .insert(self.log.stream(self.filter.stream).create_consumer(config).await?)
+            }
+        };
+        // A request that waits returns only when it is full, so it asks for one message.
+        let (batch, expires) = if wait.is_zero() { (PAGE_ENTRIES, None) } else { (1, Some(wait)) };
+        let request = BatchConfig {
+            batch,
+            expires,
+            no_wait: expires.is_none(),
+            max_bytes: PAGE_BYTES,
+            ..Default::default()
+        };
+        let client = self.log.context.client();
+        let inbox = client.new_inbox();
+        let mut replies = client.subscribe(inbox.clone()).await?;
+        consumer.request_batch(request, inbox.into()).await?;
+        for _ in 0..batch {
+            let reply = tokio::time::timeout(wait + REQUEST_TIMEOUT, replies.next()).await;
+            let message =
+                reply.map_err(|_| "the server did not answer")?.ok_or("the connection closed")?;
+            match message.status {
+                None => {}
+                Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT) => break,
+                // The page is full in bytes; had it been anything else, the next pull will tell.
+                Some(StatusCode::REQUEST_TERMINATED) if !entries.is_empty() => break,
+                Some(status) => {
+                    return Err(format!(
+                        "status {status} {}",
+                        message.description.unwrap_or_default()
+                    )
+                    .into());
+                }
+            }
+            let message = jetstream::Message { message, context: self.log.context.clone() };
+            let info = message.info()?;
+            self.delivered += 1;
+            if info.consumer_sequence != self.delivered {
+                return Err("a message was lost on its way from the server".into());
+            }
+            let (position, stored) =
+                (Position(info.stream_sequence), info.published.unix_timestamp_nanos() as i64);
+            if position > self.after {
+                self.after = position;
+                entries.push(Entry { position, stored, payload: message.message.payload.into() });
+            }
+        }
+        Ok(())
+    }
+
+    fn page(&mut self, wait: Duration) -> Result<Vec<Entry>> {
+        let (log, mut entries, mut tries) = (self.log, Vec::new(), 0);
+        while let Err(error) = log.call(self.pull(wait, &mut entries)) {
+            self.consumer = None;
+            tries += 1;
+            if !entries.is_empty() {
+                break;
+            } else if tries == TRIES {
+                return Err(error);
+            }
+        }
+        Ok(entries)
+    }
+}
+
+impl Reader for Cursor<'_> {
+    fn next(&mut self, wait: Duration) -> Result<Vec<Entry>> {
+        let deadline = Instant::now() + wait;
+        let mut entries = self.page(Duration::ZERO)?;
+        while entries.is_empty() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                break;
+            }
+            entries = self.page(left.min(LONGEST_PULL))?;
+        }
+        Ok(entries)
+    }
+}
+
+impl Drop for Cursor<'_> {
+    /// Does not wait for the answer: the server also removes a consumer that stays idle.
+    fn drop(&mut self) {
+        if let Some(info) = self.consumer.as_ref().map(PullConsumer::cached_info) {
+            let client = self.log.context.client();
+            let subject = format!("$JS.API.CONSUMER.DELETE.{}.{}", info.stream_name, info.name);
+            let _ = self.log.runtime.block_on(client.publish_with_reply(
+                subject,
+                client.new_inbox(),
+                Vec::new().into(),
+            ));
+        }
+    }
+}

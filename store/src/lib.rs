@@ -1,0 +1,170 @@
+//! Internal to xjob: the [`Log`] trait, its two implementations, and the local files beside them.
+//!
+//! Payloads are opaque here: this crate does not know what an event means.
+
+mod embedded;
+mod jetstream;
+mod location;
+mod snapshots;
+mod spool;
+mod sqlite;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use xjob_schemas::{Filter, Message, Nanos, Stream, Subject};
+
+pub use embedded::Embedded;
+pub use jetstream::JetStream;
+pub use location::Location;
+pub use snapshots::{Selection, Snapshot, Snapshots};
+pub use spool::{Spool, SpoolFolder, SpoolName, SpoolReader};
+
+/// The largest payload that a log takes: NATS's default limit, less room for headers.
+pub const MAX_PAYLOAD: usize = 1000 * 1024;
+
+/// A place in one stream. Positions grow in log order, and are not consecutive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(u64);
+
+impl Position {
+    /// Before the first entry.
+    pub const START: Self = Self(0);
+}
+
+/// A message on its way into the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub subject: Subject,
+    pub payload: Vec<u8>,
+}
+
+impl From<&Message> for Record {
+    fn from(message: &Message) -> Self {
+        Self { subject: message.subject(), payload: message.encode() }
+    }
+}
+
+impl Record {
+    fn check_size(&self) -> Result<()> {
+        if self.payload.len() > MAX_PAYLOAD {
+            Err(Error::TooLarge(self.payload.len()))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A message as the log keeps it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub position: Position,
+    /// When it was stored, by the log's wall clock.
+    pub stored: Nanos,
+    pub payload: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// The subject holds this payload, from this call or from an earlier try.
+    Won,
+    /// The subject already held another.
+    Lost(Entry),
+}
+
+/// Which stream this is, and how far it goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Head {
+    /// Changes when the stream is made anew, which voids all positions in it.
+    pub identity: String,
+    pub last: Position,
+}
+
+/// Ordered, append-only streams of messages that any number of processes share.
+///
+/// `tests/conformance.rs` is the contract in executable form.
+pub trait Log: Send + Sync {
+    /// Stores the records in order. Once this returns, they outlive the crash of any process.
+    /// After an error the first few may have been stored: send all again, as readers drop repeats.
+    fn append(&self, records: &[Record]) -> Result<()>;
+
+    /// Stores the record only if its subject is empty. Rivals must differ in their payloads;
+    /// then exactly one wins, and repeating a call gives the same answer.
+    fn claim(&self, record: &Record) -> Result<Claim>;
+
+    /// The newest entry of a subject.
+    fn last(&self, subject: Subject) -> Result<Option<Entry>>;
+
+    /// Reads the entries that match and come after a position, stored already or yet to come.
+    fn read(&self, filter: Filter, after: Position) -> Result<Box<dyn Reader + '_>>;
+
+    fn head(&self, stream: Stream) -> Result<Head>;
+
+    /// The engine and its version, for people.
+    fn engine(&self) -> Engine;
+}
+
+pub trait Reader {
+    /// The next entries in log order, each once, and never more than a few megabytes.
+    /// Empty only if the reader has caught up and nothing came within `wait`.
+    fn next(&mut self, wait: Duration) -> Result<Vec<Entry>>;
+}
+
+impl dyn Log + '_ {
+    /// The matching entries after a position, until the reader has caught up.
+    pub fn replay(
+        &self,
+        filter: Filter,
+        after: Position,
+    ) -> Result<impl Iterator<Item = Result<Entry>>> {
+        let mut reader = self.read(filter, after)?;
+        let mut page = Vec::new().into_iter();
+        Ok(std::iter::from_fn(move || {
+            if page.len() == 0 {
+                match reader.next(Duration::ZERO) {
+                    Ok(entries) => page = entries.into_iter(),
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+            page.next().map(Ok)
+        }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Engine {
+    pub name: &'static str,
+    pub version: String,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Each message is one whole line: causes are part of the text.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {}: {cause}", path.display())]
+    File { path: PathBuf, cause: String },
+    #[error("cannot use NATS at {address}: {cause}")]
+    Nats { address: String, cause: String },
+    #[error("a message of {0} bytes is over the log's limit of {MAX_PAYLOAD}")]
+    TooLarge(usize),
+    #[error("{0}")]
+    Setting(String),
+}
+
+/// Names the file that an error is about.
+trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: std::fmt::Display> At<T> for Result<T, E> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::File { path: path.to_owned(), cause: cause.to_string() })
+    }
+}
+
+/// Makes a folder and its parents, private to this user.
+fn make_folder(path: &Path) -> Result<()> {
+    use std::os::unix::fs::DirBuilderExt;
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)
+}

@@ -1,0 +1,284 @@
+//! The contract of the `Log` trait, run on both logs; then what is particular to each.
+
+#[path = "../../tests/support/nats.rs"]
+mod nats;
+
+use std::sync::Barrier;
+use std::thread;
+use std::time::Duration;
+
+use nats::Nats;
+use tempfile::TempDir;
+use xjob_schemas::{Filter, JobId, Stream, Subject, Topic};
+use xjob_store::*;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Each call opens the same log anew, as another process would.
+type Open<'a> = &'a (dyn Fn() -> Box<dyn Log> + Sync);
+
+fn subject(job: u64, unit: u32, topic: Topic) -> Subject {
+    Subject { stream: Stream::Events, job: JobId::from_bits(job), unit, topic }
+}
+
+fn record(job: u64, text: &str) -> Record {
+    Record { subject: subject(job, 0, Topic::Unit), payload: text.into() }
+}
+
+fn events() -> Filter {
+    Filter::stream(Stream::Events)
+}
+
+fn texts(entries: impl IntoIterator<Item = Entry>) -> Vec<String> {
+    entries.into_iter().map(|entry| String::from_utf8(entry.payload).unwrap()).collect()
+}
+
+fn replay(log: &dyn Log, filter: Filter, after: Position) -> Vec<Entry> {
+    log.replay(filter, after).unwrap().map(Result::unwrap).collect()
+}
+
+fn stored(log: &dyn Log, filter: Filter) -> Vec<String> {
+    texts(replay(log, filter, Position::START))
+}
+
+fn appends_are_kept_in_order(open: Open) {
+    assert!(stored(&*open(), events()).is_empty());
+    open().append(&[record(1, "a"), record(2, "b")]).unwrap();
+    open().append(&[record(1, "c"), record(1, "")]).unwrap();
+    let entries = replay(&*open(), events(), Position::START);
+    assert!(entries.is_sorted_by(|a, b| a.position < b.position));
+    let now = jiff::Timestamp::now().as_nanosecond() as i64;
+    assert!(entries.iter().all(|entry| (0..60_000_000_000).contains(&(now - entry.stored))));
+    assert_eq!(texts(replay(&*open(), events(), entries[1].position)), ["c", ""]);
+    assert_eq!(texts(replay(&*open(), events(), entries[3].position)), [""; 0]);
+    assert_eq!(texts(entries), ["a", "b", "c", ""]);
+}
+
+fn filters_select_a_stream_job_unit_or_topic(open: Open) {
+    let log = open();
+    let sample = Subject { stream: Stream::Samples, ..subject(1, 0, Topic::Unit) };
+    let subjects = [
+        subject(1, 0, Topic::Unit),
+        subject(2, 0, Topic::Unit),
+        subject(1, 10, Topic::Unit),
+        subject(1, 0, Topic::Job),
+        sample,
+    ];
+    let records: Vec<_> = subjects
+        .into_iter()
+        .zip(["a", "b", "c", "d", "e"])
+        .map(|(subject, text)| Record { subject, payload: text.into() })
+        .collect();
+    log.append(&records).unwrap();
+    let job = JobId::from_bits(1);
+    assert_eq!(stored(&*log, Filter::job(Stream::Events, job)), ["a", "c", "d"]);
+    assert_eq!(stored(&*log, Filter::unit(Stream::Events, job, 0)), ["a", "d"]);
+    assert_eq!(stored(&*log, subjects[0].into()), ["a"]);
+    assert_eq!(stored(&*log, Filter { topic: Some(Topic::Job), ..events() }), ["d"]);
+    assert_eq!(stored(&*log, Filter::stream(Stream::Samples)), ["e"]);
+    assert!(stored(&*log, Filter::job(Stream::Events, JobId::from_bits(3))).is_empty());
+}
+
+fn last_gives_the_newest_of_a_subject(open: Open) {
+    let log = open();
+    assert_eq!(log.last(record(1, "").subject).unwrap(), None);
+    log.append(&[record(1, "old"), record(1, "new"), record(2, "other")]).unwrap();
+    let last = log.last(record(1, "").subject).unwrap().unwrap();
+    assert_eq!(last, replay(&*log, events(), Position::START)[1]);
+    assert_eq!(last.payload, b"new");
+}
+
+fn the_head_names_the_stream_and_its_end(open: Open) {
+    let before = open().head(Stream::Events).unwrap();
+    assert_eq!(before.last, Position::START);
+    open().append(&[record(1, "a"), record(1, "b")]).unwrap();
+    let last = replay(&*open(), events(), Position::START)[1].position;
+    assert_eq!(open().head(Stream::Events).unwrap(), Head { identity: before.identity, last });
+    assert_eq!(open().head(Stream::Samples).unwrap().last, Position::START);
+}
+
+fn a_claim_is_written_once_and_can_be_repeated(open: Open) {
+    let log = open();
+    assert_eq!(log.claim(&record(1, "mine")).unwrap(), Claim::Won);
+    assert_eq!(log.claim(&record(1, "mine")).unwrap(), Claim::Won);
+    assert!(
+        matches!(open().claim(&record(1, "yours")).unwrap(), Claim::Lost(holder) if holder.payload == b"mine")
+    );
+    assert_eq!(stored(&*log, events()), ["mine"]);
+}
+
+fn each_race_for_a_claim_has_one_winner(open: Open) {
+    let start = Barrier::new(4);
+    let race = |rival: usize| {
+        let log = open();
+        let won = |&round: &u64| {
+            start.wait();
+            log.claim(&record(round, &rival.to_string())).unwrap() == Claim::Won
+        };
+        (0..50).filter(won).collect::<Vec<_>>()
+    };
+    let mut wins = thread::scope(|scope| {
+        [0, 1, 2, 3]
+            .map(|rival| scope.spawn(move || race(rival)))
+            .map(|rival| rival.join().unwrap())
+    })
+    .concat();
+    wins.sort();
+    assert_eq!(wins, (0..50).collect::<Vec<_>>());
+}
+
+fn a_follower_gets_each_entry_once_in_its_writers_order(open: Open) {
+    let log = open();
+    log.append(&[record(9, "early")]).unwrap();
+    let mut reader = log.read(events(), Position::START).unwrap();
+    assert_eq!(texts(reader.next(PATIENCE).unwrap()), ["early"]);
+    assert!(reader.next(Duration::from_millis(10)).unwrap().is_empty());
+    let mut seen = Vec::new();
+    thread::scope(|scope| {
+        for writer in 0..3 {
+            scope.spawn(move || {
+                let log = open();
+                (0..100)
+                    .for_each(|n| log.append(&[record(writer, &format!("{writer} {n}"))]).unwrap());
+            });
+        }
+        while seen.len() < 300 {
+            let entries = reader.next(PATIENCE).unwrap();
+            assert!(!entries.is_empty(), "only {} came", seen.len());
+            seen.extend(texts(entries));
+        }
+    });
+    assert!(reader.next(Duration::ZERO).unwrap().is_empty());
+    for writer in ["0 ", "1 ", "2 "] {
+        let numbers: Vec<u32> =
+            seen.iter().filter_map(|text| text.strip_prefix(writer)?.parse().ok()).collect();
+        assert_eq!(numbers, (0..100).collect::<Vec<_>>());
+    }
+}
+
+fn long_replays_come_in_bounded_pages(open: Open) {
+    let log = open();
+    let small = (0..2500).map(|n| record(1, &n.to_string()));
+    let large = (0..12).map(|n| Record { payload: vec![n; MAX_PAYLOAD], ..record(1, "") });
+    let records: Vec<_> = small.chain(large).collect();
+    log.append(&records).unwrap();
+    let (mut reader, mut payloads) = (log.read(events(), Position::START).unwrap(), Vec::new());
+    while let page = reader.next(Duration::ZERO).unwrap()
+        && !page.is_empty()
+    {
+        assert!(page.iter().map(|entry| entry.payload.len()).sum::<usize>() < 6 << 20);
+        payloads.extend(page.into_iter().map(|entry| entry.payload));
+    }
+    assert!(payloads.iter().eq(records.iter().map(|record| &record.payload)));
+}
+
+fn an_oversized_record_is_refused_with_its_batch(open: Open) {
+    let log = open();
+    let large = Record { payload: vec![0; MAX_PAYLOAD + 1], ..record(1, "") };
+    assert!(matches!(log.append(&[record(1, "a"), large.clone()]), Err(Error::TooLarge(_))));
+    assert!(matches!(log.claim(&large), Err(Error::TooLarge(_))));
+    assert!(stored(&*log, events()).is_empty());
+}
+
+fn an_abandoned_spool_is_delivered_up_to_a_torn_record(open: Open) {
+    let folder = TempDir::new().unwrap();
+    let spools = SpoolFolder::new(folder.path().into());
+    let name = SpoolName { job: JobId::from_bits(1), unit: 0, writer: 7 };
+    let mut spool = spools.create(name).unwrap();
+    spool.append(&[record(1, "a"), record(1, "b"), record(1, "torn")]).unwrap();
+    assert_eq!((spools.is_held(name), spools.abandoned()), (Some(true), vec![]));
+    let file = std::fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
+    std::fs::File::options().write(true).open(file).unwrap().set_len(spool.size() - 2).unwrap();
+    drop(spool);
+    // A server that another test is just starting may hold the lock until its exec.
+    while spools.abandoned() != [name] {
+        thread::yield_now();
+    }
+    let log = open();
+    spools.deliver(name, &*log).unwrap();
+    spools.remove(name).unwrap();
+    assert_eq!(stored(&*log, events()), ["a", "b"]);
+    assert_eq!(spools.is_held(name), None);
+}
+
+macro_rules! on_both_logs {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            use super::*;
+
+            #[test]
+            fn embedded() {
+                let folder = TempDir::new().unwrap();
+                $case(&|| Box::new(Embedded::open(folder.path()).unwrap()));
+            }
+
+            #[test]
+            fn jetstream() {
+                let nats = Nats::start();
+                $case(&|| Box::new(JetStream::connect(&nats.url()).unwrap()));
+            }
+        }
+    )*};
+}
+
+on_both_logs!(
+    appends_are_kept_in_order,
+    filters_select_a_stream_job_unit_or_topic,
+    last_gives_the_newest_of_a_subject,
+    the_head_names_the_stream_and_its_end,
+    a_claim_is_written_once_and_can_be_repeated,
+    each_race_for_a_claim_has_one_winner,
+    a_follower_gets_each_entry_once_in_its_writers_order,
+    long_replays_come_in_bounded_pages,
+    an_oversized_record_is_refused_with_its_batch,
+    an_abandoned_spool_is_delivered_up_to_a_torn_record,
+);
+
+#[test]
+fn a_jetstream_reader_keeps_its_place_when_the_server_is_killed() {
+    let mut nats = Nats::start();
+    let log: &dyn Log = &JetStream::connect(&nats.url()).unwrap();
+    log.append(&[record(1, "before")]).unwrap();
+    let mut reader = log.read(events(), log.head(Stream::Events).unwrap().last).unwrap();
+    assert!(reader.next(Duration::ZERO).unwrap().is_empty());
+    let identity = log.head(Stream::Events).unwrap().identity;
+    nats.kill();
+    nats.resume();
+    JetStream::connect(&nats.url()).unwrap().append(&[record(1, "after")]).unwrap();
+    assert_eq!(texts(reader.next(PATIENCE).unwrap()), ["after"]);
+    assert_eq!(log.head(Stream::Events).unwrap().identity, identity);
+}
+
+#[test]
+fn a_recreated_stream_has_a_new_identity() {
+    let mut nats = Nats::start();
+    let identity = |nats: &Nats| {
+        JetStream::connect(&nats.url()).unwrap().head(Stream::Events).unwrap().identity
+    };
+    let before = identity(&nats);
+    nats.wipe();
+    assert_ne!(identity(&nats), before);
+}
+
+#[test]
+fn credentials_in_the_url_are_used_and_never_shown() {
+    let nats = Nats::start_with(&["--jetstream", "--user", "ana", "--pass", "p@ss"]);
+    let with = |credentials: &str| {
+        JetStream::connect(&nats.url().replace("//", &format!("//{credentials}@")))
+    };
+    assert!(with("ana:p%40ss").is_ok());
+    let error = with("ana:wrong-secret").err().unwrap().to_string();
+    assert!(error.contains("authorization") && !error.contains("wrong-secret"), "{error}");
+}
+
+#[test]
+fn an_embedded_log_of_a_later_version_is_refused() {
+    let folder = TempDir::new().unwrap();
+    drop(Embedded::open(folder.path()).unwrap());
+    rusqlite::Connection::open(folder.path().join("log.db"))
+        .unwrap()
+        .pragma_update(None, "user_version", 99)
+        .unwrap();
+    let error = Embedded::open(folder.path()).err().unwrap().to_string();
+    assert!(error.contains("log.db") && error.contains("format version 99"), "{error}");
+}

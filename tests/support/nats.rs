@@ -1,0 +1,82 @@
+//! A real nats-server on a free loopback port, for the length of one test.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+pub(crate) struct Nats {
+    store: TempDir,
+    options: Vec<String>,
+    /// Each server has a loopback address to itself, so its port stays free while it is down.
+    host: String,
+    port: i32,
+    process: Option<Child>,
+}
+
+impl Nats {
+    pub(crate) fn start() -> Self {
+        Self::start_with(&["--jetstream"])
+    }
+
+    pub(crate) fn start_with(options: &[&str]) -> Self {
+        let store = TempDir::new().unwrap();
+        let [a, b, c, ..] =
+            xjob_schemas::stable_hash(&[store.path().to_str().unwrap()]).to_le_bytes();
+        let host = format!("127.{}.{b}.{}", a % 254 + 1, c % 254 + 1);
+        let options = options.iter().map(ToString::to_string).collect();
+        let mut nats = Self { store, options, host, port: -1, process: None };
+        nats.resume();
+        nats
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("nats://{}:{}", self.host, self.port)
+    }
+
+    /// Starts the server again, at the same address and with the same data.
+    pub(crate) fn resume(&mut self) {
+        // Debian puts it in /usr/sbin, which is not on an ordinary user's PATH.
+        let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
+        let mut command = Command::new("nats-server");
+        command.env("PATH", path).args(&self.options).stderr(Stdio::piped());
+        command
+            .args(["--addr", &self.host, "--port", &self.port.to_string(), "--store_dir"])
+            .arg(self.store.path());
+        // SAFETY: prctl is safe to call between fork and exec.
+        unsafe {
+            command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)?))
+        };
+        let mut process = command.spawn().expect("nats-server is installed: tests/run installs it");
+        let mut lines =
+            BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        self.process = Some(process);
+        let listening = lines
+            .find(|line| line.contains("Listening for client connections"))
+            .expect("nats-server starts");
+        self.port = listening.rsplit(':').next().unwrap().parse().unwrap();
+        lines.find(|line| line.contains("Server is ready")).expect("nats-server gets ready");
+        std::thread::spawn(move || lines.for_each(drop));
+    }
+
+    pub(crate) fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().unwrap();
+            process.wait().unwrap();
+        }
+    }
+
+    /// Kills the server and starts it with no data.
+    pub(crate) fn wipe(&mut self) {
+        self.kill();
+        self.store = TempDir::new().unwrap();
+        self.resume();
+    }
+}
+
+impl Drop for Nats {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
