@@ -1,0 +1,135 @@
+//! Folds the events stream into the state of one job.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use xjob_schemas::{
+    Body, JobCreated, JobId, Message, Nanos, Tracking, UnitEnded, UnitId, UnitStarted, WriterId,
+};
+
+use crate::Sequence;
+
+/// Raise it when [`JobState`] or its fold changes: stored snapshots are then made anew.
+pub const SNAPSHOT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobState {
+    pub id: JobId,
+    pub created: Nanos,
+    /// `None` while only claims on the job are known.
+    pub spec: Option<JobCreated>,
+    pub units: BTreeMap<UnitId, UnitState>,
+    /// Events of kinds that a later version added.
+    pub skipped: u64,
+    sequence: Sequence,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnitState {
+    /// The supervisor.
+    pub writer: WriterId,
+    pub started: Nanos,
+    pub spec: UnitStarted,
+    /// Why processes or their costs may have been missed.
+    pub caveats: Vec<String>,
+    pub suspended: bool,
+    pub ending: Option<Ending>,
+    /// When the log stored its last event, by the log's clock.
+    pub heard: Nanos,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub lost: bool,
+    pub report: UnitEnded,
+}
+
+impl UnitState {
+    pub fn tracking(&self) -> Tracking {
+        if self.caveats.is_empty() { self.spec.tracking } else { Tracking::Sampled }
+    }
+
+    pub fn ended(&self) -> Option<Nanos> {
+        Some(self.started.saturating_add(self.ending.as_ref()?.report.wall))
+    }
+}
+
+impl JobState {
+    pub fn new(id: JobId) -> Self {
+        Self {
+            id,
+            created: 0,
+            spec: None,
+            units: BTreeMap::new(),
+            skipped: 0,
+            sequence: Sequence::default(),
+        }
+    }
+
+    /// Takes in an event that the log stored at `stored`. False if it is a repeat.
+    pub fn apply(&mut self, message: &Message, stored: Nanos) -> bool {
+        if !self.sequence.admit(message) {
+            return false;
+        }
+        match &message.body {
+            Body::JobCreated(spec) => self.create(spec, message.time),
+            Body::UnitStarted(spec) => {
+                self.units.entry(message.unit).or_insert_with(|| UnitState {
+                    writer: message.writer,
+                    started: message.time,
+                    spec: spec.clone(),
+                    caveats: Vec::new(),
+                    suspended: false,
+                    ending: None,
+                    heard: stored,
+                });
+            }
+            Body::UnitLost(report) => self.lose(message.unit, report.clone()),
+            Body::Unknown(_) => self.skipped += 1,
+            body => {
+                if let Some(unit) =
+                    self.units.get_mut(&message.unit).filter(|unit| unit.writer == message.writer)
+                {
+                    unit.heard = stored;
+                    match body {
+                        Body::TrackingDegraded { reason } => unit.caveats.push(reason.clone()),
+                        Body::UnitSuspended {} => unit.suspended = true,
+                        Body::UnitResumed {} => unit.suspended = false,
+                        // After a loss the late totals are worth having, but the unit stays lost.
+                        Body::UnitEnded(report) => {
+                            let lost = unit.ending.as_ref().is_some_and(|ending| ending.lost);
+                            unit.ending = Some(Ending { lost, report: report.clone() });
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+        true
+    }
+
+    /// Ends a unit as lost, unless it has ended.
+    pub fn lose(&mut self, unit: UnitId, report: UnitEnded) {
+        if let Some(unit) = self.units.get_mut(&unit) {
+            unit.ending.get_or_insert(Ending { lost: true, report });
+        }
+    }
+
+    /// Events that writers numbered and the log does not have.
+    pub fn missing_events(&self) -> u64 {
+        self.sequence.missing()
+    }
+
+    fn create(&mut self, joined: &JobCreated, time: Nanos) {
+        let spec = self.spec.get_or_insert_with(|| {
+            self.created = time;
+            JobCreated { tags: Vec::new(), ..joined.clone() }
+        });
+        spec.units = spec.units.or(joined.units);
+        for tag in &joined.tags {
+            if !spec.tags.contains(tag) {
+                spec.tags.push(tag.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Internal to xjob: the folds that turn messages into state, the same live and on replay.
+//!
+//! Nothing here does I/O or reads a clock.
+
+mod job;
+mod sequence;
+mod status;
+mod unit;
+
+pub use job::{Ending, JobState, SNAPSHOT_VERSION, UnitState};
+pub use sequence::Sequence;
+pub use status::{Reason, State, Status, Usage};
+pub use unit::UnitFold;

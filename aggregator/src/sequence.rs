@@ -1,0 +1,40 @@
+//! Drops repeated messages and counts missing ones, by writer and sequence number.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use xjob_schemas::{Message, WriterId};
+
+/// For one stream. Writers send in order, so the highest number seen is all there is to keep.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sequence {
+    highest: BTreeMap<WriterId, u64>,
+    missing: u64,
+}
+
+impl Sequence {
+    /// Whether the message is new.
+    pub fn admit(&mut self, message: &Message) -> bool {
+        let highest = self.highest.entry(message.writer).or_default();
+        let Some(skipped) = message.seq.checked_sub(*highest).and_then(|step| step.checked_sub(1))
+        else {
+            return false;
+        };
+        self.missing = self.missing.saturating_add(skipped);
+        *highest = message.seq;
+        true
+    }
+
+    /// Starts reading a writer at this message: those before it are not missing.
+    pub(crate) fn start_at(&mut self, message: &Message) {
+        self.highest.entry(message.writer).or_insert(message.seq.saturating_sub(1));
+    }
+
+    pub(crate) fn highest(&self, writer: WriterId) -> u64 {
+        self.highest.get(&writer).copied().unwrap_or(0)
+    }
+
+    pub fn missing(&self) -> u64 {
+        self.missing
+    }
+}
