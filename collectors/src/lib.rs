@@ -1,0 +1,29 @@
+//! Internal to xjob: what the kernel says about a process tree, one module for each source.
+//!
+//! No source is enough alone. Event sources report [`change::Change`]s, `sampler` reads `/proc`,
+//! `tree` reconciles both, and [`Collector`] drives them. This crate does not know the log.
+
+mod cgroup;
+mod change;
+mod clock;
+mod collector;
+mod memory;
+mod netlink;
+mod node;
+mod perf;
+mod probe;
+mod proc;
+mod ptrace;
+mod sampler;
+mod sources;
+mod tree;
+mod wait;
+
+pub use cgroup::Cgroup;
+pub use clock::Clock;
+pub use collector::{Collector, Notice};
+pub use probe::{Check, Probe};
+pub use sources::{Options, Tracker};
+
+/// A process or thread id, as this process's pid namespace numbers them.
+type Pid = u32;

@@ -1,0 +1,104 @@
+//! perf_event_open: a record of every fork, exec and exit, and counters. It needs no privilege
+//! while `kernel.perf_event_paranoid` is at most 2.
+//!
+//! A ring is safe for one writer at a time. Side-band records are written by the CPU that the
+//! ring is for, but a task's final counts by whichever CPU it exits on, under the counter's lock.
+//! In one ring the two kinds overwrite each other and can stop it for good, with no record of
+//! the loss. So the side band and each counter have rings of their own.
+
+mod counters;
+mod sideband;
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use nix::unistd::{SysconfVar, sysconf};
+use perf_event::data::Record;
+use perf_event::events::Software;
+use perf_event::{Builder, Clock, SampleFlag, Sampler};
+
+pub(crate) use counters::{Counters, JobCounters};
+pub(crate) use sideband::SideBand;
+
+use crate::Pid;
+use crate::change::{Change, Changes};
+
+/// For the rings of all CPUs together: an eighth of the usual limit on locked memory.
+const SET_BYTES: usize = 1 << 20;
+const LARGEST_RING: usize = 256 << 10;
+const SMALLEST_RING: usize = 32 << 10;
+const LARGEST_RECORD: usize = 64;
+const MISC_COMM_EXEC: u16 = 1 << 13;
+
+/// An event that counts nothing, and whose records end with their monotonic time.
+fn carrier(pid: Pid) -> Builder<'static> {
+    let mut builder = Builder::new(Software::DUMMY);
+    builder.observe_pid(pid as i32).enabled(true).sample(SampleFlag::TIME).sample_id_all(true);
+    builder.clockid(Clock::new(libc::CLOCK_MONOTONIC));
+    builder
+}
+
+struct Ring {
+    sampler: Sampler,
+    bytes: usize,
+}
+
+impl Ring {
+    /// Covers every CPU, since a job can change its affinity.
+    fn on_every_cpu(builder: &mut Builder) -> io::Result<Vec<Self>> {
+        Self::on_cpus(builder, usize::MAX)
+    }
+
+    /// On the first CPUs that are online.
+    fn on_cpus(builder: &mut Builder, most: usize) -> io::Result<Vec<Self>> {
+        let cpus = sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as usize;
+        let mut bytes =
+            (SET_BYTES / cpus.min(most).next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
+        let (mut rings, mut cpu) = (Vec::new(), 0);
+        while cpu < cpus && rings.len() < most {
+            match builder.one_cpu(cpu).build().map(|counter| counter.sampled(bytes)) {
+                Err(offline) if offline.raw_os_error() == Some(libc::ENODEV) => {}
+                // Rings count against locked memory, so take smaller ones if need be.
+                Ok(Err(_)) if bytes > SMALLEST_RING => {
+                    bytes /= 2;
+                    continue;
+                }
+                sampler => rings.push(Self { sampler: sampler??, bytes }),
+            }
+            cpu += 1;
+        }
+        if rings.is_empty() { Err(io::Error::from_raw_os_error(libc::ENODEV)) } else { Ok(rings) }
+    }
+
+    fn fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the sampler owns the descriptor, and outlives the borrow.
+        unsafe { BorrowedFd::borrow_raw(self.sampler.as_raw_fd()) }
+    }
+
+    /// `translate` is also told whether a new name comes from an `exec`.
+    fn drain(
+        &mut self,
+        clock: &crate::Clock,
+        changes: &mut Changes,
+        translate: impl Fn(Record, bool) -> Option<Change>,
+    ) {
+        let mut bytes = 0;
+        while let Some(record) = self.sampler.next_record() {
+            bytes += size_of::<u64>() + record.len();
+            let stamp =
+                record.to_contiguous().last_chunk().map_or(0, |&stamp| u64::from_ne_bytes(stamp));
+            let is_exec = record.misc() & MISC_COMM_EXEC != 0;
+            match record.parse_record() {
+                Ok(Record::Lost(lost)) => changes.lost += lost.lost,
+                Ok(parsed) => changes.timed.extend(
+                    translate(parsed, is_exec).map(|change| (clock.of_record(stamp), change)),
+                ),
+                Err(_) => changes.lost += 1,
+            }
+        }
+        // The kernel reports a loss with the next record that fits, and there may be no next.
+        if bytes + LARGEST_RECORD > self.bytes {
+            changes.lost += 1;
+        }
+    }
+}

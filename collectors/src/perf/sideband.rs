@@ -1,0 +1,57 @@
+//! Forks, names and exits in a process tree, from perf's side-band records.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use perf_event::data::Record;
+
+use super::{Ring, carrier};
+use crate::change::{self, Change, Changes};
+use crate::{Clock, Pid};
+
+/// Each wake-up costs the job an interrupt. One for each record slows a fork storm by a fifth.
+const WAKE_BYTES: usize = 4096;
+
+pub(crate) struct SideBand(Vec<Ring>);
+
+impl SideBand {
+    /// `root` must not have forked yet.
+    pub(crate) fn open(root: Pid) -> io::Result<Self> {
+        Ring::on_every_cpu(
+            carrier(root)
+                .inherit(true)
+                .task(true)
+                .comm(true)
+                .comm_exec(true)
+                .wakeup_watermark(WAKE_BYTES),
+        )
+        .map(Self)
+    }
+
+    pub(crate) fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.0.iter().map(Ring::fd)
+    }
+
+    pub(crate) fn drain(&mut self, clock: &Clock, changes: &mut Changes) {
+        for ring in &mut self.0 {
+            ring.drain(clock, changes, |record, is_exec| match record {
+                Record::Fork(fork) => Some(Change::Fork {
+                    pid: fork.pid,
+                    tid: fork.tid,
+                    ppid: fork.ppid,
+                    ptid: fork.ptid,
+                }),
+                Record::Exit(exit) => Some(Change::Exit { tid: exit.tid, exit: None, last: None }),
+                Record::Comm(comm) if is_exec => Some(Change::Exec {
+                    pid: comm.pid,
+                    name: Some(change::name(&comm.comm)),
+                    command: None,
+                }),
+                Record::Comm(comm) => {
+                    Some(Change::Rename { tid: comm.tid, name: change::name(&comm.comm) })
+                }
+                _ => None,
+            });
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Chooses the event sources that the machine allows, and merges their records in time order.
+
+use std::os::fd::BorrowedFd;
+
+use xjob_schemas::Nanos;
+
+use crate::change::{Change, Changes};
+use crate::netlink::Netlink;
+use crate::perf::{JobCounters, SideBand};
+use crate::ptrace::Ptrace;
+use crate::{Clock, Pid};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tracker {
+    /// The best that does not change how the job behaves.
+    #[default]
+    Auto,
+    Ptrace,
+    /// Only `/proc` and `wait4`.
+    Poll,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub tracker: Tracker,
+    /// Keep perf counters for each process and thread, not only for the unit.
+    pub process_counters: bool,
+}
+
+/// Where forks, execs and exits come from. There is only ever one such source.
+pub(crate) enum Lineage {
+    Netlink(Netlink),
+    Perf(SideBand),
+    /// It reports through `wait`, not through [`Sources::drain`].
+    Ptrace(Ptrace),
+    None,
+}
+
+pub(crate) struct Sources {
+    pub lineage: Lineage,
+    pub counters: Option<JobCounters>,
+    held: Changes,
+}
+
+impl Sources {
+    /// Adds to `warnings` what was asked for and cannot be had.
+    pub(crate) fn open(
+        root: Pid,
+        options: Options,
+        has_proc: bool,
+        warnings: &mut Vec<String>,
+    ) -> Self {
+        let counters = match options.tracker {
+            Tracker::Poll => Err("--tracker poll does not use perf".to_owned()),
+            _ => JobCounters::open(root, options.process_counters)
+                .map_err(|error| format!("perf is refused ({error}); see `xjob doctor`")),
+        };
+        if let (Err(cause), true) = (&counters, options.process_counters) {
+            warnings.push(format!("there will be no process counters: {cause}"));
+        }
+        let best = || {
+            // perf's side band gives no CPU times, so it is no use without the counters.
+            let perf = || {
+                counters.as_ref().ok().and_then(|_| SideBand::open(root).ok()).map(Lineage::Perf)
+            };
+            Netlink::open().ok().map(Lineage::Netlink).or_else(perf).unwrap_or(Lineage::None)
+        };
+        let lineage = match options.tracker {
+            Tracker::Auto => best(),
+            Tracker::Poll => Lineage::None,
+            Tracker::Ptrace => match if has_proc {
+                Ptrace::seize(root)
+            } else {
+                Err(std::io::Error::other("it needs /proc"))
+            } {
+                Ok(ptrace) => Lineage::Ptrace(ptrace),
+                Err(error) => {
+                    warnings.push(format!(
+                        "cannot use ptrace ({error}); tracking as with --tracker auto"
+                    ));
+                    best()
+                }
+            },
+        };
+        Self { lineage, counters: counters.ok(), held: Changes::default() }
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        let lineage: &[&str] = match self.lineage {
+            Lineage::Netlink(_) => &["connector", "taskstats"],
+            Lineage::Ptrace(_) => &["ptrace"],
+            Lineage::Perf(_) | Lineage::None => &[],
+        };
+        let perf = self.counters.as_ref().map(|_| "perf");
+        lineage.iter().copied().chain(perf).chain(["proc"]).map(String::from).collect()
+    }
+
+    /// They become readable when there is something to drain.
+    pub(crate) fn fds(&self) -> Vec<BorrowedFd<'_>> {
+        match &self.lineage {
+            Lineage::Netlink(netlink) => vec![netlink.fd()],
+            Lineage::Perf(side_band) => side_band.fds().collect(),
+            Lineage::Ptrace(_) | Lineage::None => Vec::new(),
+        }
+    }
+
+    /// Returns the changes up to now, oldest first, and how many records were lost.
+    ///
+    /// Later ones are held for the next call. The record that caused one of them may have been
+    /// written to a ring just after that ring was read.
+    pub(crate) fn drain(&mut self, clock: &Clock) -> (Vec<(Nanos, Change)>, u64) {
+        let now = clock.now();
+        match &mut self.lineage {
+            Lineage::Netlink(netlink) => netlink.drain(clock, &mut self.held),
+            Lineage::Perf(side_band) => side_band.drain(clock, &mut self.held),
+            Lineage::Ptrace(_) | Lineage::None => {}
+        }
+        if let Some(counters) = &mut self.counters {
+            counters.drain(clock, &mut self.held);
+        }
+        let timed = &mut self.held.timed;
+        timed.sort_by_key(|&(time, _)| time);
+        let later = timed.split_off(timed.partition_point(|&(time, _)| time <= now));
+        (std::mem::replace(timed, later), std::mem::take(&mut self.held.lost))
+    }
+
+    pub(crate) fn holds_changes(&self) -> bool {
+        !self.held.timed.is_empty()
+    }
+}
