@@ -1,0 +1,76 @@
+//! What this machine lets xjob see, whether the log works, and how to allow more.
+
+use serde::Serialize;
+use xjob_collectors::{Cgroup, Check, Probe};
+use xjob_schemas::{JobId, Tracking};
+use xjob_store::{Engine, Location, SpoolName};
+
+/// Earlier servers have known faults in clusters and between accounts.
+const SOUND_NATS: [u32; 3] = [2, 10, 27];
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    /// What `xjob run` gets here by default.
+    pub tracking: Tracking,
+    /// Whether jobs can be recorded.
+    pub ok: bool,
+    pub checks: Vec<Check>,
+    /// Of the enclosing cgroups.
+    pub memory_limit_bytes: Option<i64>,
+    pub cpu_limit_cores: Option<f64>,
+}
+
+pub fn diagnose(location: &Location) -> Diagnosis {
+    let (Probe { tracking, mut checks }, cgroup) = (Probe::run(), Cgroup::enclosing());
+    let storage = [log(location), spool(location)];
+    let ok = storage.iter().all(|check| check.ok);
+    checks.extend(storage);
+    Diagnosis {
+        tracking,
+        ok,
+        checks,
+        memory_limit_bytes: cgroup.memory_limit_bytes,
+        cpu_limit_cores: cgroup.cpu_limit_cores,
+    }
+}
+
+fn log(location: &Location) -> Check {
+    let opened = location.open().and_then(|log| log.append(&[]).map(|()| log));
+    match opened.map(|log| log.engine()) {
+        Ok(Engine { name, version }) => {
+            let numbers: Vec<u32> =
+                version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+            let old = !location.is_embedded() && numbers[..] < SOUND_NATS[..];
+            let advice = old.then(|| "this version works; for a cluster of servers, or one that others share, use 2.10.27 or later".into());
+            Check { advice, ..Check::passed("log", format!("{location} ({name} {version})")) }
+        }
+        Err(error) if location.is_embedded() => {
+            Check::failed("log", error, "set XJOB_HOME to a folder that you can write")
+        }
+        Err(error) => Check::failed(
+            "log",
+            error,
+            "check XJOB_URL and the server; unset XJOB_URL to use the embedded log",
+        ),
+    }
+}
+
+fn spool(location: &Location) -> Check {
+    let (spools, name) = (
+        location.spools(),
+        SpoolName { job: JobId::from_bits(0), unit: 0, writer: std::process::id().into() },
+    );
+    match (spools.create(name).and_then(|_held| spools.remove(name)), spools.abandoned().len()) {
+        (Ok(()), 0) => Check::passed("spool", "nothing is waiting"),
+        (Ok(()), waiting) => Check::passed(
+            "spool",
+            format!(
+                "records of {waiting} runs wait in {}; `xjob ps` delivers them",
+                spools.path().display()
+            ),
+        ),
+        (Err(error), _) => {
+            Check::failed("spool", error, "set XJOB_HOME to a folder that you can write")
+        }
+    }
+}

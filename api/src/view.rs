@@ -1,0 +1,374 @@
+//! Jobs, units, processes and threads as users see them. The JSON of these types is public:
+//! `docs/commands.md` describes it, and a field once released is never renamed or removed.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+use xjob_aggregator::{JobState, Reason, State, Status, UnitFold, UnitState, Usage};
+use xjob_exporters::json;
+use xjob_schemas::{
+    Exit, JobId, Kind, Latest, Leftover, LiveProcess, LiveThread, Metric, Nanos, Program, TaskId,
+    Tracking, UnitId, Values, seconds,
+};
+
+use crate::Detail;
+
+#[derive(Debug, Serialize)]
+pub struct JobView {
+    pub id: JobId,
+    pub name: String,
+    pub owner: String,
+    pub tags: Vec<String>,
+    pub command: Vec<String>,
+    pub expected_units: Option<u32>,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// Absent if only the totals were read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub units: Option<Vec<UnitView>>,
+}
+
+/// How a job or a unit stands, and what it has used.
+#[derive(Debug, Serialize)]
+pub struct Outcome {
+    pub state: State,
+    pub reason: Option<Reason>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub tracking: Tracking,
+    pub lost_events: u64,
+    pub caveats: Vec<String>,
+    #[serde(serialize_with = "time")]
+    pub started: Nanos,
+    #[serde(serialize_with = "maybe_time")]
+    pub ended: Option<Nanos>,
+    #[serde(rename = "totals", serialize_with = "totals")]
+    pub usage: Usage,
+    /// While it runs.
+    pub now: Option<Now>,
+    #[serde(serialize_with = "programs")]
+    pub programs: Vec<Program>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Now {
+    pub cores: Option<f64>,
+    pub memory_bytes: Option<i64>,
+    pub live_processes: Option<i64>,
+    pub live_threads: Option<i64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct UnitView {
+    pub unit: UnitId,
+    pub node: String,
+    pub rank: Option<u32>,
+    pub attempt: u32,
+    pub command: Vec<String>,
+    pub directory: Option<String>,
+    pub pid: u32,
+    pub supervisor_pid: u32,
+    pub sources: Vec<String>,
+    pub error: Option<String>,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub cgroup: CgroupView,
+    pub left_behind: Vec<Leftover>,
+    #[serde(serialize_with = "node_metrics")]
+    pub node_metrics: Values,
+    pub processes: Vec<ProcessView>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CgroupView {
+    pub memory_limit_bytes: Option<i64>,
+    pub cpu_limit_cores: Option<f64>,
+    pub throttled_s: Option<f64>,
+    pub oom_kills: Option<i64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ProcessView {
+    pub id: TaskId,
+    pub parent: Option<TaskId>,
+    pub pid: u32,
+    pub ppid: u32,
+    pub command: Option<Vec<String>>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub complete: bool,
+    pub rss_bytes: Option<i64>,
+    pub pss_bytes: Option<i64>,
+    pub peak_memory_bytes: Option<i64>,
+    pub live_threads: Option<i64>,
+    #[serde(flatten)]
+    pub task: TaskView,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threads: Option<Vec<ThreadView>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ThreadView {
+    pub tid: u32,
+    #[serde(flatten)]
+    pub task: TaskView,
+}
+
+/// What processes and threads both have.
+#[derive(Clone, Debug, Serialize)]
+pub struct TaskView {
+    pub name: String,
+    pub state: Option<TaskState>,
+    #[serde(serialize_with = "time")]
+    pub started: Nanos,
+    #[serde(serialize_with = "maybe_time")]
+    pub ended: Option<Nanos>,
+    /// In use between its last two samples.
+    pub cores: Option<f64>,
+    #[serde(flatten, serialize_with = "common_metrics")]
+    pub values: Values,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    Running,
+    Sleeping,
+    DiskWait,
+    Stopped,
+    Zombie,
+    Ended,
+    /// It was alive when its unit ended, and has not been watched since.
+    Left,
+}
+
+fn time<S: Serializer>(time: &Nanos, out: S) -> Result<S::Ok, S::Error> {
+    json::time(*time).serialize(out)
+}
+
+fn maybe_time<S: Serializer>(time: &Option<Nanos>, out: S) -> Result<S::Ok, S::Error> {
+    time.map(json::time).serialize(out)
+}
+
+fn totals<S: Serializer>(usage: &Usage, out: S) -> Result<S::Ok, S::Error> {
+    json::totals(usage.wall(), &usage.totals).serialize(out)
+}
+
+fn programs<S: Serializer>(programs: &[Program], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(programs.iter().map(json::program))
+}
+
+fn common_metrics<S: Serializer>(values: &Values, out: S) -> Result<S::Ok, S::Error> {
+    json::metrics(values, json::COMMON).serialize(out)
+}
+
+fn node_metrics<S: Serializer>(values: &Values, out: S) -> Result<S::Ok, S::Error> {
+    json::metrics(
+        values,
+        Metric::ALL.iter().map(|info| info.metric).filter(|metric| metric.is_node()),
+    )
+    .serialize(out)
+}
+
+impl JobView {
+    /// `folds` has one entry for each of the job's units: what was read of its samples, if anything.
+    pub fn new(job: &JobState, folds: Vec<Option<UnitFold>>, detail: Detail, now: Nanos) -> Self {
+        let units: Vec<_> = job
+            .units
+            .iter()
+            .zip(folds)
+            .map(|((&id, unit), fold)| UnitView::new(id, unit, fold, detail, now))
+            .collect();
+        let outcomes = || units.iter().map(|unit| &unit.outcome);
+        let usage = Usage::of_units(&outcomes().map(|unit| unit.usage.clone()).collect::<Vec<_>>());
+        let cores = outcomes().filter_map(|unit| unit.now.as_ref()?.cores).reduce(|a, b| a + b);
+        let mut outcome = Outcome::new(job.status(now), usage, cores);
+        if outcomes().any(|unit| unit.tracking == Tracking::Sampled) {
+            outcome.tracking = Tracking::Sampled;
+        }
+        outcome.lost_events = outcomes().map(|unit| unit.lost_events).sum::<u64>()
+            + job.missing_events()
+            + job.skipped;
+        outcome.caveats = outcomes().flat_map(|unit| unit.caveats.clone()).collect();
+        outcome.caveats.sort();
+        outcome.caveats.dedup();
+        if units.is_empty() {
+            outcome.started = job.created;
+        }
+        let spec = job.spec.clone().unwrap_or_default();
+        Self {
+            id: job.id,
+            name: spec.name,
+            owner: spec.owner,
+            tags: spec.tags,
+            command: units.first().map(|unit| unit.command.clone()).unwrap_or_default(),
+            expected_units: spec.units,
+            outcome,
+            units: (detail != Detail::Totals).then_some(units),
+        }
+    }
+
+    /// From its events alone, with units and no processes.
+    pub fn of_events(job: &JobState) -> Self {
+        Self::new(
+            job,
+            vec![None; job.units.len()],
+            Detail::Live { threads: false },
+            xjob_node::now(),
+        )
+    }
+}
+
+impl Outcome {
+    fn new(status: Status, usage: Usage, cores: Option<f64>) -> Self {
+        let level = |metric| usage.totals.get(metric);
+        Self {
+            state: status.state,
+            reason: status.reason,
+            exit_code: status.exit.and_then(Exit::code),
+            signal: status.exit.and_then(Exit::signal),
+            tracking: Tracking::Exact,
+            lost_events: 0,
+            caveats: Vec::new(),
+            started: usage.from,
+            ended: status.has_ended().then_some(usage.to),
+            now: (!status.has_ended()).then(|| Now {
+                cores,
+                memory_bytes: level(Metric::MEMORY),
+                live_processes: level(Metric::LIVE_PROCESSES),
+                live_threads: level(Metric::LIVE_THREADS),
+            }),
+            programs: usage.programs.clone(),
+            usage,
+        }
+    }
+}
+
+impl UnitView {
+    fn new(
+        id: UnitId,
+        unit: &UnitState,
+        fold: Option<UnitFold>,
+        detail: Detail,
+        now: Nanos,
+    ) -> Self {
+        let (spec, report) = (&unit.spec, unit.ending.as_ref().map(|ending| &ending.report));
+        let latest = fold.as_ref().map(|fold| fold.state().unit.clone()).unwrap_or_default();
+        let (to, totals, programs) = match (report, &fold) {
+            (Some(report), _) => {
+                (unit.started + report.wall, report.totals.clone(), report.programs.clone())
+            }
+            (None, fold) => {
+                let heard = fold.as_ref().and_then(UnitFold::time).unwrap_or(unit.started);
+                (
+                    now.max(heard),
+                    fold.as_ref().map(UnitFold::totals).unwrap_or_default(),
+                    fold.as_ref().map(UnitFold::programs).unwrap_or_default(),
+                )
+            }
+        };
+        let mut outcome = Outcome::new(
+            unit.status(),
+            Usage { from: unit.started, to, totals, programs },
+            latest.cores,
+        );
+        // A message that the supervisor dropped is also a gap, where the samples were read.
+        let unread = fold
+            .as_ref()
+            .map_or(0, |fold| fold.unread(report.map_or(0, |report| report.last_samples)));
+        let in_kernel = outcome.usage.totals.get(Metric::LOST_EVENTS).unwrap_or(0) as u64;
+        outcome.lost_events =
+            in_kernel + unread.max(report.map_or(0, |report| report.dropped_messages));
+        (outcome.tracking, outcome.caveats) = (unit.tracking(), unit.caveats.clone());
+        Self {
+            unit: id,
+            node: spec.node.clone(),
+            rank: spec.rank,
+            attempt: spec.attempt,
+            command: spec.command.clone(),
+            directory: spec.directory.clone(),
+            pid: spec.pid,
+            supervisor_pid: spec.supervisor_pid,
+            sources: spec.sources.clone(),
+            error: report.and_then(|report| report.error.clone()),
+            outcome,
+            cgroup: CgroupView {
+                memory_limit_bytes: spec.memory_limit_bytes,
+                cpu_limit_cores: spec.cpu_limit_cores,
+                throttled_s: report.and_then(|report| report.cgroup.throttled).map(seconds),
+                oom_kills: report.and_then(|report| report.cgroup.oom_kills),
+            },
+            left_behind: report.map(|report| report.left_behind.clone()).unwrap_or_default(),
+            node_metrics: latest.values,
+            processes: fold
+                .map(|fold| processes(fold, detail, report.is_some()))
+                .unwrap_or_default(),
+        }
+    }
+}
+
+/// In order of creation.
+fn processes(mut fold: UnitFold, detail: Detail, unit_ended: bool) -> Vec<ProcessView> {
+    let (mut processes, mut threads) = fold.take_ended();
+    processes.extend(fold.state().processes.values().cloned());
+    processes.sort_by_key(|process| process.record.id);
+    threads.extend(fold.state().threads.values().cloned());
+    threads.sort_by_key(|thread| thread.record.id);
+    let mut threads_of = BTreeMap::<TaskId, Vec<ThreadView>>::new();
+    for LiveThread { record, latest } in threads {
+        let task = TaskView::new(record.name, record.started, record.ended, latest, unit_ended);
+        threads_of.entry(record.process).or_default().push(ThreadView { tid: record.tid, task });
+    }
+    let view = |LiveProcess { record, latest }: LiveProcess| {
+        let task = TaskView::new(record.name, record.started, record.ended, latest, unit_ended);
+        let threads =
+            matches!(detail, Detail::Live { threads: true } | Detail::Whole { threads: true })
+                .then(|| match record.threaded {
+                    true => threads_of.remove(&record.id).unwrap_or_default(),
+                    false => vec![ThreadView { tid: record.pid, task: task.clone() }],
+                });
+        ProcessView {
+            id: record.id,
+            parent: record.parent,
+            pid: record.pid,
+            ppid: record.ppid,
+            command: record.command,
+            exit_code: record.exit.and_then(Exit::code),
+            signal: record.exit.and_then(Exit::signal),
+            complete: record.complete,
+            rss_bytes: task.values.get(Metric::RSS),
+            pss_bytes: task.values.get(Metric::PSS),
+            peak_memory_bytes: task.values.get(Metric::PEAK_MEMORY),
+            live_threads: task.values.get(Metric::LIVE_THREADS),
+            task,
+            threads,
+        }
+    };
+    processes.into_iter().map(view).collect()
+}
+
+impl TaskView {
+    fn new(
+        name: String,
+        started: Nanos,
+        ended: Option<Nanos>,
+        Latest { mut values, mut cores, .. }: Latest,
+        unit_ended: bool,
+    ) -> Self {
+        let state = match values.get(Metric::STATE).map(|letter| letter as u8) {
+            _ if ended.is_some() => Some(TaskState::Ended),
+            _ if unit_ended => {
+                values.retain(|metric, _| metric.kind() != Some(Kind::Gauge));
+                cores = None;
+                Some(TaskState::Left)
+            }
+            None => None,
+            Some(b'R') => Some(TaskState::Running),
+            Some(b'D') => Some(TaskState::DiskWait),
+            Some(b'T' | b't') => Some(TaskState::Stopped),
+            Some(b'Z' | b'X') => Some(TaskState::Zombie),
+            Some(_) => Some(TaskState::Sleeping),
+        };
+        Self { name, state, started, ended, cores, values }
+    }
+}

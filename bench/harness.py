@@ -1,0 +1,72 @@
+"""Runs commands in turns, times them, and reads what a running process has used."""
+
+import os
+import shlex
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+NOBODY = 65534
+
+
+def identities() -> dict[str, str]:
+    """What to put before a command to run it as each kind of user that can be had here."""
+    if os.geteuid() != 0:
+        return {"user": "env"}
+    home = Path(os.environ["XJOB_HOME"]).with_name("user-home")
+    return {"user": f"setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups env XJOB_HOME={home}", "root": "env"}
+
+
+def seconds(command: str) -> float:
+    began = time.perf_counter()
+    subprocess.run(shlex.split(command), check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def in_turns(rounds: int, commands: Mapping[str, str], measure: Callable[[str], float]) -> dict[str, list[float]]:
+    """Each round runs every command, starting with a different one, so that drift hits all alike."""
+    names = list(commands)
+    results: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(rounds):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            results[name].append(measure(commands[name]))
+    return results
+
+
+def spread(values: Sequence[float], scale: float = 1) -> str:
+    low, median, high = (value * scale for value in statistics.quantiles(values, method="inclusive"))
+    return f"{median:.4g} ({low:.4g} to {high:.4g})"
+
+
+def report(title: str, results: Mapping[str, Sequence[float]], scale: float = 1) -> None:
+    """Medians with quartiles. A ratio is to the first command in the same round."""
+    peer, reference = next(iter(results.items()))
+    print(f"\n{title}")
+    for name, values in results.items():
+        ratios = [value / other for value, other in zip(values, reference, strict=True)]
+        ratio = "" if name == peer else f"   x {spread(ratios)}"
+        print(f"  {name:<22} {spread(values, scale):<28}{ratio}", flush=True)
+
+
+@contextmanager
+def running(command: str) -> Iterator[subprocess.Popen[bytes]]:
+    """The command and all that it starts, in a process group that is killed afterwards."""
+    process = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL, process_group=0)
+    try:
+        yield process
+    finally:
+        os.killpg(process.pid, 15)
+        process.wait()
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+def resident_mib(pid: int, field: str) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024

@@ -1,0 +1,72 @@
+//! Internal to xjob: the command line. Arguments in, tables out.
+
+mod args;
+mod commands;
+mod summary;
+mod table;
+mod text;
+
+use std::io::{self, Write};
+
+use clap::Parser;
+use clap::error::ErrorKind;
+use xjob_node::Inherited;
+
+use args::{Cli, Command};
+
+const FAILURE: i32 = 1;
+const BAD_USAGE: i32 = 2;
+/// `run` keeps the lower codes for the job, as `env` and `timeout` do.
+const RUN_FAILURE: i32 = 125;
+const BROKEN_PIPE: i32 = 128 + libc::SIGPIPE;
+
+/// Returns the exit code.
+pub fn main() -> i32 {
+    let inherited = Inherited::take_over();
+    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+    let command = match Cli::try_parse().and_then(Cli::checked) {
+        Ok(command) => command,
+        Err(error) if !error.use_stderr() => {
+            return error.print().and_then(|()| io::stdout().flush()).map_or(FAILURE, |()| 0);
+        }
+        Err(error) if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            let _ = error.print();
+            return BAD_USAGE;
+        }
+        Err(error) => {
+            complain(&args::one_line(&error));
+            return if is_run { RUN_FAILURE } else { BAD_USAGE };
+        }
+    };
+    let out = &mut io::BufWriter::new(io::stdout().lock());
+    let outcome = match command {
+        Command::Run(args) => commands::run(args, &inherited),
+        Command::Ps(args) => commands::ps(args, out).map(|()| 0),
+        Command::Show(args) => commands::show(args, out).map(|()| 0),
+        Command::Events(args) => commands::events(args, out).map(|()| 0),
+        Command::Trace(args) => commands::trace(args).map(|()| 0),
+        Command::Doctor { json } => {
+            commands::doctor(json, out).map(|ok| if ok { 0 } else { FAILURE })
+        }
+        Command::Forward => commands::forward().map(|()| 0),
+    };
+    match outcome.and_then(|code| Ok(out.flush().map(|()| code)?)) {
+        Ok(code) => code,
+        // Whoever was reading has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            BROKEN_PIPE
+        }
+        Err(error) => {
+            complain(&format!("{error:#}"));
+            if is_run { RUN_FAILURE } else { FAILURE }
+        }
+    }
+}
+
+fn complain(cause: &str) {
+    let _ = io::stderr().write_all(format!("xjob: {}\n", text::safe(cause)).as_bytes());
+}

@@ -1,0 +1,178 @@
+//! What a job cost, in a few lines: the end of `run`, and the heart of `show`.
+
+use xjob_aggregator::{Reason, State};
+use xjob_api::{JobView, Outcome, UnitView};
+use xjob_schemas::{MILLISECOND, Metric, SECOND, Tracking};
+
+use crate::text::{self, bytes, cores, count, duration, safe};
+
+const PROGRAMS_SHOWN: usize = 3;
+const LEFTOVERS_SHOWN: usize = 5;
+
+pub(crate) type Lines = Vec<(&'static str, String)>;
+
+/// Such as `failed (exit code 2)`.
+pub(crate) fn state(outcome: &Outcome) -> String {
+    let why = match (outcome.reason, outcome.exit_code, outcome.signal) {
+        (None, ..) => return text::word(outcome.state),
+        (Some(Reason::Exit), Some(code), _) => format!("exit code {code}"),
+        (Some(Reason::Signal), _, Some(signal)) => text::signal(signal),
+        (Some(Reason::Units), ..) => "waiting for units".into(),
+        (Some(reason), ..) => text::word(reason),
+    };
+    format!("{} ({why})", text::word(outcome.state))
+}
+
+pub(crate) fn unit_name(unit: &UnitView) -> String {
+    unit.rank.map_or_else(|| format!("unit {}", unit.unit), |rank| format!("rank {rank}"))
+}
+
+/// Such as `job 0123456789ab (make)`.
+pub(crate) fn job_name(job: &JobView) -> String {
+    format!("job {} ({})", job.id, safe(&job.name))
+}
+
+pub(crate) fn render(heading: &str, lines: &Lines) -> String {
+    lines.iter().fold(format!("{heading}\n"), |text, (label, line)| {
+        text + &format!("  {label:<10} {}\n", safe(line))
+    })
+}
+
+pub(crate) fn costs(outcome: &Outcome, units: &[UnitView]) -> Lines {
+    let total = |metric| outcome.usage.totals.get(metric);
+    let (wall, cpu) = (duration(Some(outcome.usage.wall())), duration(total(Metric::CPU)));
+    let modes = total(Metric::USER)
+        .map(|user| {
+            format!(" ({} user, {} system)", duration(Some(user)), duration(total(Metric::SYSTEM)))
+        })
+        .unwrap_or_default();
+    let mut lines = vec![(
+        "time",
+        format!("{wall} wall, {cpu} CPU{modes}, {} cores", cores(outcome.usage.cores())),
+    )];
+
+    let limit = units.iter().filter_map(|unit| unit.cgroup.memory_limit_bytes).min();
+    let limit = limit
+        .map(|limit| format!(", under a cgroup limit of {}", bytes(Some(limit))))
+        .unwrap_or_default();
+    let peak = total(Metric::PEAK_MEMORY).map_or_else(
+        || "too brief and small to measure".into(),
+        |peak| format!("{} peak", bytes(Some(peak))),
+    );
+    lines.push(("memory", peak + &limit));
+    let [read, written, disk_read, disk_written] =
+        [Metric::READ, Metric::WRITTEN, Metric::DISK_READ, Metric::DISK_WRITTEN]
+            .map(|metric| bytes(total(metric)));
+    lines.push((
+        "I/O",
+        format!("{read} read, {written} written (disk: {disk_read} read, {disk_written} written)"),
+    ));
+
+    let (processes, threads) =
+        (total(Metric::PROCESSES).unwrap_or(0), total(Metric::THREADS).unwrap_or(0));
+    let threads =
+        if threads > processes { format!(", with {threads} threads") } else { String::new() };
+    lines.push((
+        "processes",
+        format!("{processes}{threads}; tracking: {}", text::word(outcome.tracking)),
+    ));
+    if processes > 1 {
+        let programs = outcome.programs.iter().take(PROGRAMS_SHOWN);
+        let programs = programs.map(|program| {
+            format!("{} {} ({}x)", program.name, duration(Some(program.cpu)), program.processes)
+        });
+        lines.push(("costliest", programs.collect::<Vec<_>>().join(", ")));
+    }
+    if let Some(now) = outcome.now.as_ref().filter(|_| outcome.state == State::Running) {
+        let processes = count(now.live_processes.unwrap_or(0), "process", "processes");
+        lines.push((
+            "now",
+            format!(
+                "{} cores, {} of memory, {processes}",
+                cores(now.cores),
+                bytes(now.memory_bytes)
+            ),
+        ));
+    }
+    lines.extend(
+        blind_spots(outcome)
+            .into_iter()
+            .chain(units.iter().flat_map(troubles))
+            .map(|note| ("note", note)),
+    );
+    lines.dedup();
+    lines
+}
+
+fn blind_spots(outcome: &Outcome) -> Vec<String> {
+    let mut notes = outcome.caveats.clone();
+    let unattributed =
+        outcome.usage.totals.get(Metric::UNATTRIBUTED_CPU).filter(|&cpu| cpu >= MILLISECOND);
+    if outcome.tracking == Tracking::Sampled {
+        let cpu = unattributed.map(|cpu| {
+            format!(", and {} of CPU could not be given to a process", duration(Some(cpu)))
+        });
+        notes.push(format!(
+            "short processes may be missing{}; see `xjob doctor`",
+            cpu.unwrap_or_default()
+        ));
+    }
+    // Even exact tracking gives no process the time that it took to free its memory.
+    let notable = outcome.usage.totals.get(Metric::CPU).unwrap_or(0).max(SECOND) / 5;
+    if outcome.tracking == Tracking::Exact && unattributed > Some(notable) {
+        notes.push(format!("{} of CPU could not be given to a process", duration(unattributed)));
+    }
+    if outcome.lost_events > 0 {
+        notes.push(format!(
+            "at least {} lost",
+            count(outcome.lost_events as i64, "record was", "records were")
+        ));
+    }
+    notes
+}
+
+fn troubles(unit: &UnitView) -> Vec<String> {
+    let mut notes = Vec::from_iter(unit.error.clone());
+    if let Some(kills @ 1..) = unit.cgroup.oom_kills {
+        notes.push(format!(
+            "the kernel killed {} in this cgroup for lack of memory (OOM)",
+            count(kills, "process", "processes")
+        ));
+    }
+    if let Some(limit) = unit.cgroup.cpu_limit_cores {
+        let throttled = unit.cgroup.throttled_s.filter(|&throttled| throttled > 0.0);
+        let throttled = throttled.map(|throttled| {
+            format!(
+                ", and was throttled for {}",
+                duration(Some((throttled * SECOND as f64) as i64))
+            )
+        });
+        notes.push(format!(
+            "the cgroup is limited to {limit:.2} cores{}",
+            throttled.unwrap_or_default()
+        ));
+    }
+    notes.extend(left_behind(unit));
+    notes
+}
+
+fn left_behind(unit: &UnitView) -> Option<String> {
+    let all = unit
+        .outcome
+        .usage
+        .totals
+        .get(Metric::LIVE_PROCESSES)
+        .filter(|_| !unit.left_behind.is_empty())?;
+    let named: Vec<_> = unit
+        .left_behind
+        .iter()
+        .take(LEFTOVERS_SHOWN)
+        .map(|process| format!("{} (pid {})", process.name, process.pid))
+        .collect();
+    let more = if all as usize > named.len() {
+        format!(" and {} more", all as usize - named.len())
+    } else {
+        String::new()
+    };
+    Some(format!("left behind: {}{more}", named.join(", ")))
+}

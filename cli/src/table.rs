@@ -1,0 +1,70 @@
+//! Columns of text, lined up. On a terminal, lines are cut at its width, as `ps` cuts them.
+
+use std::io::{self, Write};
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::text::safe;
+
+pub(crate) struct Table {
+    /// Which columns are aligned to the right.
+    numeric: Vec<bool>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// A heading that starts with `>` is of a column of numbers.
+    pub(crate) fn new(headings: &[&str]) -> Self {
+        let numeric = headings.iter().map(|heading| heading.starts_with('>')).collect();
+        Self {
+            numeric,
+            rows: vec![
+                headings.iter().map(|heading| heading.trim_start_matches('>').to_owned()).collect(),
+            ],
+        }
+    }
+
+    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().map(|cell| safe(&cell)).collect());
+    }
+
+    pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let widths: Vec<_> = (0..self.numeric.len())
+            .map(|column| self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0))
+            .collect();
+        let limit = terminal_width().unwrap_or(usize::MAX);
+        for row in &self.rows {
+            let cells = row.iter().enumerate().map(|(column, cell)| {
+                match (self.numeric[column], widths[column] - cell.width()) {
+                    (true, padding) => " ".repeat(padding) + cell,
+                    (false, _) if column + 1 == row.len() => cell.clone(),
+                    (false, padding) => cell.clone() + &" ".repeat(padding),
+                }
+            });
+            let mut width = 0;
+            let fits = |c: &char| {
+                width += c.width().unwrap_or(0);
+                width <= limit
+            };
+            writeln!(
+                out,
+                "{}",
+                cells
+                    .collect::<Vec<_>>()
+                    .join("  ")
+                    .trim_end()
+                    .chars()
+                    .take_while(fits)
+                    .collect::<String>()
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn terminal_width() -> Option<usize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request fills a winsize, and is given one.
+    let known = unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) } == 0;
+    (known && size.ws_col > 0).then_some(size.ws_col.into())
+}

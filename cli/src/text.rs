@@ -1,0 +1,102 @@
+//! Values as people read them. What is unknown is a dash.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use xjob_schemas::{Measure, Metric, Nanos, SECOND, seconds};
+
+pub(crate) const UNKNOWN: &str = "-";
+
+/// Text from a job, made harmless to a terminal: nothing in it moves the cursor or reorders the line.
+pub(crate) fn safe(text: &str) -> String {
+    let is_harmful =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .flat_map(|c| if is_harmful(c) { c.escape_default().collect() } else { vec![c] })
+        .collect()
+}
+
+/// Quoted as for a shell.
+pub(crate) fn command(words: &[String]) -> String {
+    let is_plain = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%…".contains(c))
+    };
+    let quoted = |word: &String| {
+        if is_plain(word) {
+            word.clone()
+        } else {
+            shlex::try_quote(word).unwrap_or(word.into()).into_owned()
+        }
+    };
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+pub(crate) fn maybe(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| UNKNOWN.into(), |value| value.to_string())
+}
+
+pub(crate) fn bytes(size: Option<i64>) -> String {
+    maybe(size.map(|size| bytesize::ByteSize(size.max(0) as u64).display().iec()))
+}
+
+pub(crate) fn duration(time: Option<Nanos>) -> String {
+    maybe(time.map(|time| match time / SECOND {
+        0 if time < SECOND / 10 => format!("{:.3}s", seconds(time)),
+        ..60 => format!("{:.2}s", seconds(time)),
+        whole @ ..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        whole => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+    }))
+}
+
+/// In the way that suits what the metric measures.
+pub(crate) fn metric(metric: Metric, value: Option<i64>) -> String {
+    match metric.info().map(|info| info.measure) {
+        Some(Measure::Time) => duration(value),
+        Some(Measure::Bytes) => bytes(value),
+        _ => maybe(value),
+    }
+}
+
+pub(crate) fn cores(cores: Option<f64>) -> String {
+    maybe(cores.map(|cores| format!("{cores:.2}")))
+}
+
+pub(crate) fn count(count: i64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// In this machine's time zone.
+pub(crate) fn moment(time: Nanos, format: &str) -> String {
+    maybe(
+        Timestamp::from_nanosecond(time.into())
+            .ok()
+            .map(|time| time.to_zoned_datetime(TimeZone::system()).strftime(format)),
+    )
+}
+
+pub(crate) fn signal(number: i32) -> String {
+    nix::sys::signal::Signal::try_from(number)
+        .map_or_else(|_| format!("signal {number}"), |signal| signal.to_string())
+}
+
+/// The word that JSON has for a state or the like.
+pub(crate) fn word(value: impl Serialize) -> String {
+    maybe(serde_json::to_value(value).ok().as_ref().and_then(|value| value.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out_and_accents_are_not() {
+        assert_eq!(safe("é\n\u{1b}[31m\u{9b}\u{202e}"), r"é\n\u{1b}[31m\u{9b}\u{202e}");
+    }
+
+    #[test]
+    fn durations_keep_about_three_digits() {
+        let shown =
+            [2_000_000, 1_234_000_000, 61 * SECOND, 7260 * SECOND].map(|time| duration(Some(time)));
+        assert_eq!(shown, ["0.002s", "1.23s", "1m01s", "2h01m"]);
+    }
+}

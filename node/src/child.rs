@@ -1,0 +1,86 @@
+//! Starts a unit's first process, and holds it before its `exec` while the collectors attach.
+
+use std::env;
+use std::ffi::{CString, OsStr, OsString};
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, recv, send};
+use nix::unistd::{ForkResult, Pid, execvpe, fork};
+
+use crate::Inherited;
+
+pub(crate) struct Child {
+    pub pid: Pid,
+    /// Shutting this down lets the child go. If its `exec` fails, the error comes back on it.
+    gate: UnixStream,
+}
+
+impl Child {
+    /// This process must have no other threads.
+    pub(crate) fn hold(
+        command: &[OsString],
+        variables: &[(&str, String)],
+        inherited: &Inherited,
+    ) -> Result<Self> {
+        let arguments = command
+            .iter()
+            .map(|word| CString::new(word.as_bytes()))
+            .collect::<Result<Vec<_>, _>>()?;
+        let kept =
+            env::vars_os().filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours));
+        let environment = kept
+            .chain(variables.iter().map(|(name, value)| (name.into(), value.into())))
+            .map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (gate, held) = UnixStream::pair().context("cannot start a process")?;
+        // SAFETY: with one thread, the child can do all that the parent can.
+        match unsafe { fork() }.context("cannot start a process")? {
+            ForkResult::Parent { child } => Ok(Self { pid: child, gate }),
+            ForkResult::Child => {
+                drop(gate);
+                while recv(held.as_raw_fd(), &mut [0], MsgFlags::empty()) == Err(Errno::EINTR) {}
+                inherited.restore();
+                let Err(error) = execvpe(&arguments[0], &arguments, &environment);
+                let _ =
+                    send(held.as_raw_fd(), &(error as i32).to_ne_bytes(), MsgFlags::MSG_NOSIGNAL);
+                // SAFETY: it ends this process without running the parent's clean-up.
+                unsafe { libc::_exit(if error == Errno::ENOENT { 127 } else { 126 }) }
+            }
+        }
+    }
+
+    pub(crate) fn release(&self) {
+        let _ = self.gate.shutdown(Shutdown::Write);
+    }
+
+    /// Why the command did not start, once the child has ended.
+    pub(crate) fn failure(&self, program: &OsStr) -> Option<String> {
+        let mut code = [0; 4];
+        recv(self.gate.as_raw_fd(), &mut code, MsgFlags::MSG_DONTWAIT)
+            .ok()
+            .filter(|&length| length == code.len())?;
+        let cause = match Errno::from_raw(i32::from_ne_bytes(code)) {
+            Errno::ENOENT if exists(program) => {
+                "its interpreter was not found; check its #! line, also for a Windows line ending"
+            }
+            Errno::ENOENT => "command not found",
+            _ if Path::new(program).is_dir() => "it is a folder",
+            error => error.desc(),
+        };
+        Some(format!("cannot run {program:?}: {cause}"))
+    }
+}
+
+fn exists(program: &OsStr) -> bool {
+    if program.as_bytes().contains(&b'/') {
+        return Path::new(program).is_file();
+    }
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join(program).is_file())
+}

@@ -1,0 +1,68 @@
+//! Runs the aggregator's folds over a log. What cannot be decoded shows as a gap in its writer's
+//! numbering, which the folds count.
+
+use xjob_aggregator::{JobState, UnitFold};
+use xjob_schemas::{Filter, JobId, Message, Nanos, Stream, Subject, Topic, UnitId, WriterId};
+use xjob_store::{Entry, Log, Position, Result};
+
+/// The matching messages after a position, each with its entry.
+pub fn messages(
+    log: &dyn Log,
+    filter: Filter,
+    after: Position,
+) -> Result<impl Iterator<Item = Result<(Message, Entry)>>> {
+    Ok(log.replay(filter, after)?.filter_map(|entry| entry.map(decode).transpose()))
+}
+
+fn decode(entry: Entry) -> Option<(Message, Entry)> {
+    Some((Message::decode(&entry.payload).ok()?, entry))
+}
+
+fn last(log: &dyn Log, job: JobId, unit: UnitId, topic: Topic) -> Result<Option<(Message, Entry)>> {
+    Ok(log.last(Subject { stream: Stream::Samples, job, unit, topic })?.and_then(decode))
+}
+
+/// From its events alone.
+pub fn job(log: &dyn Log, job: JobId) -> Result<JobState> {
+    let mut state = JobState::new(job);
+    for found in messages(log, Filter::job(Stream::Events, job), Position::START)? {
+        let (message, entry) = found?;
+        state.apply(&message, entry.stored);
+    }
+    Ok(state)
+}
+
+/// A unit's latest totals, without its processes, and when the log stored them.
+pub fn totals(
+    log: &dyn Log,
+    job: JobId,
+    unit: UnitId,
+    writer: WriterId,
+) -> Result<Option<(UnitFold, Nanos)>> {
+    Ok(last(log, job, unit, Topic::Unit)?
+        .map(|(message, entry)| (UnitFold::starting_at(writer, &message), entry.stored)))
+}
+
+/// What is alive in a unit: its last checkpoint and what follows, however long it has run.
+pub fn live(log: &dyn Log, job: JobId, unit: UnitId, writer: WriterId) -> Result<UnitFold> {
+    let checkpoint =
+        last(log, job, unit, Topic::Checkpoint)?.filter(|(message, _)| message.writer == writer);
+    let (mut fold, after) = match checkpoint {
+        Some((message, entry)) => (UnitFold::starting_at(writer, &message), entry.position),
+        None => (UnitFold::new(writer), Position::START),
+    };
+    for found in messages(log, Filter::unit(Stream::Samples, job, unit), after)? {
+        fold.apply(&found?.0);
+        fold.take_ended();
+    }
+    Ok(fold)
+}
+
+/// All of a unit, with every task that has ended still to be taken from the fold.
+pub fn whole(log: &dyn Log, job: JobId, unit: UnitId, writer: WriterId) -> Result<UnitFold> {
+    let mut fold = UnitFold::new(writer);
+    for found in messages(log, Filter::unit(Stream::Samples, job, unit), Position::START)? {
+        fold.apply(&found?.0);
+    }
+    Ok(fold)
+}

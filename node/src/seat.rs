@@ -1,0 +1,128 @@
+//! Finds the job and the unit number of a supervisor that joins by key.
+//!
+//! A key names a series of jobs whose ids every supervisor can work out. A unit takes a seat in
+//! the newest with a write-once claim. If that job is full or over, the next in the series begins.
+
+use anyhow::{Result, bail};
+use xjob_schemas::{Body, Filter, JobId, Message, Stream, Topic, UnitId, stable_hash};
+use xjob_store::{Claim, Location, Log, Position, Record};
+
+use crate::launcher::Launch;
+use crate::{now, replay, warn};
+
+pub(crate) struct Seat {
+    pub job: JobId,
+    pub unit: UnitId,
+    pub rank: Option<u32>,
+    /// How many units the job is to have.
+    pub units: Option<u32>,
+}
+
+impl Seat {
+    pub(crate) fn alone() -> Self {
+        Self { job: JobId::from_bits(fastrand::u64(..)), unit: 0, rank: None, units: Some(1) }
+    }
+
+    /// Fails only if the log was reached and `units` contradicts it.
+    pub(crate) fn join(
+        location: &Location,
+        owner: &str,
+        key: &str,
+        units: Option<u32>,
+    ) -> Result<Self> {
+        let launch = Launch::from_env();
+        let rank = launch.as_ref().map(|launch| launch.rank);
+        // If the job is larger than this start, as with two mpiruns, ranks are only labels.
+        let launch = launch.filter(|launch| units.is_none_or(|units| units == launch.size));
+        let series = Series {
+            owner,
+            key,
+            instance: launch.as_ref().map_or("", |launch| &launch.instance),
+            unit: launch.as_ref().map(|launch| launch.rank),
+            units: units.or(launch.as_ref().map(|launch| launch.size)),
+        };
+        let (job, unit) = match (location.open().and_then(|log| series.claim(&*log)), series.unit) {
+            (Ok(Ok(seat)), _) => seat,
+            (Ok(Err(theirs)), _) => bail!(
+                "job {key:?} is running with --units {theirs}, so it cannot be joined with another number"
+            ),
+            // The ranks of one start agree without the log.
+            (Err(_), Some(unit)) if !series.instance.is_empty() => (series.job(0), unit),
+            (Err(_), _) => {
+                warn(format_args!(
+                    "cannot join job {key:?} without the log, so this is a job of its own"
+                ));
+                return Ok(Self { rank, ..Self::alone() });
+            }
+        };
+        Ok(Self { job, unit, rank, units: series.units })
+    }
+}
+
+struct Series<'a> {
+    owner: &'a str,
+    key: &'a str,
+    instance: &'a str,
+    /// The seat that is ours, if not just the next one.
+    unit: Option<UnitId>,
+    units: Option<u32>,
+}
+
+impl Series<'_> {
+    fn job(&self, index: u64) -> JobId {
+        JobId::from_bits(stable_hash(&[self.owner, self.key, self.instance, &index.to_string()]))
+    }
+
+    fn seats_taken(&self, log: &dyn Log, index: u64) -> xjob_store::Result<usize> {
+        let seats =
+            Filter { topic: Some(Topic::Seat), ..Filter::job(Stream::Events, self.job(index)) };
+        log.replay(seats, Position::START)?.try_fold(0, |count, seat| seat.map(|_| count + 1))
+    }
+
+    /// Found by doubling and halving, as a key may have been used thousands of times.
+    fn newest(&self, log: &dyn Log) -> xjob_store::Result<u64> {
+        let (mut used, mut free) = (0, 1);
+        while self.seats_taken(log, free)? > 0 {
+            (used, free) = (free, free * 2);
+        }
+        while free - used > 1 {
+            let middle = used.midpoint(free);
+            *if self.seats_taken(log, middle)? > 0 { &mut used } else { &mut free } = middle;
+        }
+        Ok(used)
+    }
+
+    /// A seat; or the size of the job that is open, if that is not the size asked for.
+    fn claim(&self, log: &dyn Log) -> xjob_store::Result<Result<(JobId, UnitId), u32>> {
+        for index in self.newest(log)?.. {
+            let job = self.job(index);
+            let state = replay::job(log, job)?;
+            if state.status(now()).has_ended() {
+                continue;
+            }
+            let size = state.spec.and_then(|spec| spec.units).or(self.units).unwrap_or(UnitId::MAX);
+            let seats = match self.unit {
+                Some(unit) if Some(size) == self.units => unit..unit + 1,
+                Some(_) => continue,
+                None => self.seats_taken(log, index)? as UnitId..size,
+            };
+            if !seats.is_empty() && self.units.is_some_and(|units| units != size) {
+                return Ok(Err(size));
+            }
+            for unit in seats {
+                let claim = Message {
+                    job,
+                    unit,
+                    writer: fastrand::u64(..),
+                    seq: 1,
+                    time: now(),
+                    body: Body::UnitClaimed {},
+                };
+                if log.claim(&Record::from(&claim))? == Claim::Won {
+                    return Ok(Ok((job, unit)));
+                }
+            }
+        }
+        unreachable!("a series has no end")
+    }
+}

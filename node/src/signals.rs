@@ -1,0 +1,90 @@
+//! Takes the supervisor's signals, so that each reaches the job once and none ends the watching.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpgid, getpgrp};
+
+use crate::witness::{Witness, take_pending};
+
+/// Those that are about the supervisor's own doings, not the job's.
+const OWN: [i32; 4] = [libc::SIGCHLD, libc::SIGPIPE, libc::SIGXFSZ, libc::SIGXCPU];
+/// Those that a terminal sends to a whole process group.
+const TERMINAL: [i32; 6] =
+    [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGWINCH];
+
+pub(crate) struct Received {
+    pub signal: i32,
+    /// The unit's first process has not had it.
+    pub pass_on: bool,
+}
+
+pub(crate) struct Signals {
+    queue: SignalFd,
+    witness: Option<Witness>,
+    /// Ctrl-C was typed.
+    pub interrupted: bool,
+}
+
+impl Signals {
+    /// Threads and children that start later begin with all signals blocked.
+    pub(crate) fn block() -> Result<Self> {
+        let mut all = SigSet::all();
+        [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGSYS]
+            .into_iter()
+            .for_each(|fault| all.remove(fault));
+        let queue = all.thread_block().and_then(|()| {
+            SignalFd::with_flags(&all, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+        });
+        Ok(Self {
+            queue: queue.context("cannot watch signals")?,
+            witness: None,
+            interrupted: false,
+        })
+    }
+
+    /// After the job's first process, so that what the witness gets, that process got too.
+    pub(crate) fn add_witness(&mut self) {
+        self.witness = Witness::start();
+    }
+
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
+        self.queue.as_fd()
+    }
+
+    pub(crate) fn next(&mut self, child: Pid) -> Option<Received> {
+        let info = std::iter::from_fn(|| self.queue.read_signal().ok()?)
+            .find(|info| !OWN.contains(&(info.ssi_signo as i32)))?;
+        let signal = info.ssi_signo as i32;
+        let typed = info.ssi_code == libc::SI_KERNEL && TERMINAL.contains(&signal);
+        self.interrupted |= typed && signal == libc::SIGINT;
+        let witnessed = self.witness.as_mut().and_then(|witness| witness.also_got(signal));
+        match witnessed {
+            None => self.witness = None,
+            // `timeout` signals its child and then the group: that is one signal, not two.
+            Some(true) => _ = take_pending(signal, Duration::ZERO),
+            Some(false) => {}
+        }
+        let had_it = (typed || witnessed == Some(true)) && getpgid(Some(child)) == Ok(getpgrp());
+        let from_child = info.ssi_pid == child.as_raw() as u32;
+        Some(Received { signal, pass_on: !from_child && !had_it })
+    }
+
+    /// Stops this process as the job was stopped, so that the shell gets its terminal back.
+    /// A `SIGCONT` that comes while `first` runs cancels the stop.
+    pub(crate) fn stop_self(&self, signal: Signal, first: impl FnOnce()) {
+        let only = SigSet::from(signal);
+        let _ = raise(signal);
+        first();
+        let _ = only.thread_unblock().and_then(|()| only.thread_block());
+    }
+
+    /// Lets Ctrl-C end this process again, once the job is recorded.
+    pub(crate) fn allow_interrupt(self) {
+        take_pending(libc::SIGINT, Duration::ZERO);
+        let _ = SigSet::from(Signal::SIGINT).thread_unblock();
+    }
+}
