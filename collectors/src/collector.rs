@@ -16,7 +16,6 @@ use xjob_schemas::{
 use crate::change::Change;
 use crate::clock::process_cpu;
 use crate::memory::Memory;
-use crate::perf::JobCounters;
 use crate::proc::{PF_EXITING, Proc};
 use crate::sampler::{Sampler, is_dead};
 use crate::sources::{Lineage, Options, Sources};
@@ -207,6 +206,7 @@ impl Collector {
         for id in std::mem::take(&mut self.tree.exited) {
             if let (Lineage::Perf(_), Some(pid)) =
                 (&self.sources.lineage, self.tree.pid_held_by(id))
+                && process_cpu(pid).is_some()
                 && self.sampler.proc.stat(pid).is_some_and(|stat| stat.flags & PF_EXITING == 0)
             {
                 self.tree.get(id).in_doubt = true;
@@ -375,7 +375,7 @@ impl Collector {
         waited.update(&own);
         fit_modes(&mut waited, totals);
         totals.update(&waited);
-        totals.update(&self.sources.counters.as_mut().map(JobCounters::totals).unwrap_or_default());
+        totals.update(&self.sources.perf_totals());
         memory.into_iter().for_each(|memory| totals.raise(Metric::PEAK_MEMORY, memory));
         let unattributed =
             totals.get(Metric::CPU).map(|cpu| cpu - own.get(Metric::CPU).unwrap_or(0));

@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use xjob_schemas::Nanos;
+use xjob_schemas::{Nanos, Values};
 
 use crate::change::{Change, Changes};
 use crate::netlink::Netlink;
@@ -82,7 +82,19 @@ impl Sources {
                 }
             },
         };
-        Self { lineage, counters: counters.ok(), held: Changes::default() }
+        let mut counters = counters.ok();
+        if let (Lineage::Perf(_), Some(counters)) = (&lineage, &mut counters) {
+            counters.leave_faults_to_side_band();
+        }
+        Self { lineage, counters, held: Changes::default() }
+    }
+
+    pub(crate) fn perf_totals(&mut self) -> Values {
+        let mut totals = self.counters.as_mut().map(JobCounters::totals).unwrap_or_default();
+        if let Lineage::Perf(side_band) = &mut self.lineage {
+            totals.extend(side_band.page_faults());
+        }
+        totals
     }
 
     pub(crate) fn names(&self) -> Vec<String> {

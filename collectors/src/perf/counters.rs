@@ -20,7 +20,7 @@ const METRICS: [Metric; 6] = [
     Metric::BRANCH_MISSES,
 ];
 
-fn counting(metric: Metric, pid: Pid) -> Builder<'static> {
+pub(super) fn counting(metric: Metric, pid: Pid) -> Builder<'static> {
     let mut builder = carrier(pid);
     match metric {
         Metric::TASK_CLOCK => &mut builder,
@@ -49,6 +49,10 @@ fn read<'a>(
         });
     }
     Some((metric, sum.value(metric)?))
+}
+
+pub(super) fn read_rings(metric: Metric, rings: &mut [Ring]) -> Option<(Metric, i64)> {
+    read(metric, rings.iter_mut().map(|ring| ring.sampler.as_counter_mut()))
 }
 
 /// Counters of one event each.
@@ -96,6 +100,11 @@ impl JobCounters {
         Ok(counters)
     }
 
+    /// The side band's own events count page faults, and each event less makes a fork cheaper.
+    pub(crate) fn leave_faults_to_side_band(&mut self) {
+        self.silent.0.retain(|&(metric, _)| metric != Metric::PAGE_FAULTS);
+    }
+
     pub(crate) fn metrics(&self) -> impl Iterator<Item = Metric> {
         self.reporting
             .iter()
@@ -106,9 +115,9 @@ impl JobCounters {
     /// Of all the job's tasks, living and ended.
     pub(crate) fn totals(&mut self) -> Values {
         let mut totals = self.silent.read();
-        totals.extend(self.reporting.iter_mut().filter_map(|(metric, rings)| {
-            read(*metric, rings.iter_mut().map(|ring| ring.sampler.as_counter_mut()))
-        }));
+        totals.extend(
+            self.reporting.iter_mut().filter_map(|(metric, rings)| read_rings(*metric, rings)),
+        );
         totals
     }
 

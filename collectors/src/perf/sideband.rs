@@ -4,8 +4,10 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use perf_event::data::Record;
+use xjob_schemas::Metric;
 
-use super::{Ring, carrier};
+use super::Ring;
+use super::counters::{counting, read_rings};
 use crate::change::{self, Change, Changes};
 use crate::{Clock, Pid};
 
@@ -18,7 +20,7 @@ impl SideBand {
     /// `root` must not have forked yet.
     pub(crate) fn open(root: Pid) -> io::Result<Self> {
         Ring::on_every_cpu(
-            carrier(root)
+            counting(Metric::PAGE_FAULTS, root)
                 .inherit(true)
                 .task(true)
                 .comm(true)
@@ -26,6 +28,10 @@ impl SideBand {
                 .wakeup_watermark(WAKE_BYTES),
         )
         .map(Self)
+    }
+
+    pub(crate) fn page_faults(&mut self) -> Option<(Metric, i64)> {
+        read_rings(Metric::PAGE_FAULTS, &mut self.0)
     }
 
     pub(crate) fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
