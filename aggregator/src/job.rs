@@ -19,7 +19,7 @@ pub struct JobState {
     /// `None` while only claims on the job are known.
     pub spec: Option<JobCreated>,
     pub units: BTreeMap<UnitId, UnitState>,
-    /// Events of kinds that a later version added.
+    /// Events that were not taken in, such as those of kinds that a later version added.
     pub skipped: u64,
     sequence: Sequence,
 }
@@ -73,16 +73,21 @@ impl JobState {
         }
         match &message.body {
             Body::JobCreated(spec) => self.create(spec, message.time),
+            // Two supervisors can take one seat only while the log is away.
+            Body::UnitStarted(_) if self.units.contains_key(&message.unit) => self.skipped += 1,
             Body::UnitStarted(spec) => {
-                self.units.entry(message.unit).or_insert_with(|| UnitState {
-                    writer: message.writer,
-                    started: message.time,
-                    spec: spec.clone(),
-                    caveats: Vec::new(),
-                    suspended: false,
-                    ending: None,
-                    heard: stored,
-                });
+                self.units.insert(
+                    message.unit,
+                    UnitState {
+                        writer: message.writer,
+                        started: message.time,
+                        spec: spec.clone(),
+                        caveats: Vec::new(),
+                        suspended: false,
+                        ending: None,
+                        heard: stored,
+                    },
+                );
             }
             Body::UnitLost(report) => self.lose(message.unit, report.clone()),
             Body::Unknown(_) => self.skipped += 1,

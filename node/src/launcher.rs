@@ -10,7 +10,7 @@ const LAUNCHERS: [(&str, &str, &[&str]); 3] = [
         "OMPI_COMM_WORLD_SIZE",
         &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"],
     ),
-    ("PMI_RANK", "PMI_SIZE", &["SLURM_JOB_ID"]),
+    ("PMI_RANK", "PMI_SIZE", &["SLURM_JOB_ID", "SLURM_STEP_ID"]),
     (
         "SLURM_PROCID",
         "SLURM_STEP_NUM_TASKS",

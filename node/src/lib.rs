@@ -8,6 +8,7 @@ mod launcher;
 mod outbox;
 mod recover;
 pub mod replay;
+mod run;
 mod seat;
 mod signals;
 mod supervisor;
@@ -18,7 +19,8 @@ use std::io::Write;
 pub use inherited::Inherited;
 pub use outbox::Outbox;
 pub use recover::{forward, recover};
-pub use supervisor::{Finished, HEARTBEAT, LeftoverPolicy, Run};
+pub use run::{Finished, LeftoverPolicy, Run};
+pub use supervisor::HEARTBEAT;
 pub use xjob_collectors::{Options as TrackingOptions, Tracker};
 
 /// The wall clock.

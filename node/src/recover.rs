@@ -62,6 +62,8 @@ pub(crate) fn leave_forwarder() {
 
 /// Keeps trying to recover until no spool is left. One forwarder serves a folder.
 pub fn forward(location: &Location) {
+    // The job's folder must be free to be unmounted.
+    let _ = std::env::set_current_dir("/");
     let (spools, began) = (location.spools(), Instant::now());
     let has_work = || !spools.abandoned().is_empty() && began.elapsed() < GIVE_UP;
     // The outer check comes after the lock is let go, for a spool whose own forwarder found it held.

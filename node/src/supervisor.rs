@@ -1,23 +1,15 @@
-//! Runs one unit from start to end, as transparently as `time` does.
+//! Watches a unit from its start to its end, as transparently as `time` does.
 
-use std::ffi::OsString;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use nix::unistd::{SysconfVar, User, getuid, sysconf};
-use xjob_aggregator::JobState;
-use xjob_collectors::{Cgroup, Clock, Collector, Notice, Options};
-use xjob_schemas::{
-    Body, Exit, JobCreated, MILLISECOND, Metric, Nanos, SECOND, UnitEnded, UnitStarted,
-};
-use xjob_store::{Location, SpoolName};
+use xjob_collectors::{Cgroup, Clock, Collector, Notice};
+use xjob_schemas::{Body, Exit, MILLISECOND, Metric, Nanos, SECOND, UnitEnded};
 
 use crate::child::Child;
 use crate::journal::Journal;
-use crate::seat::Seat;
 use crate::signals::{Received, Signals};
-use crate::{Inherited, Outbox, warn};
+use crate::{Finished, LeftoverPolicy, Run};
 
 /// A supervisor is never silent for longer than this.
 pub const HEARTBEAT: Nanos = 10 * SECOND;
@@ -25,139 +17,13 @@ pub const HEARTBEAT: Nanos = 10 * SECOND;
 const FIRST_SAMPLE: Nanos = 100 * MILLISECOND;
 /// How soon a start or an end of a process is written, whatever the interval.
 const FLUSH: Nanos = 500 * MILLISECOND;
-/// How long the command's start waits for the log, so that the job can be found once it runs.
-const START_PATIENCE: Duration = Duration::from_millis(250);
 /// Processes that end along with the command get this long, and are not called left behind.
 const STRAGGLERS: Nanos = 50 * MILLISECOND;
 /// From `SIGTERM` to `SIGKILL`; and as long again for that to work.
 const KILL_GRACE: Nanos = 3 * SECOND;
 /// A stop of the job this soon after a stop signal to the supervisor is job control.
 const STOP_WINDOW: Nanos = 5 * SECOND;
-const COMMAND_BYTES: usize = 32 << 10;
 const LEFTOVERS_NAMED: usize = 100;
-
-/// What to do about processes that are alive when the command has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LeftoverPolicy {
-    Leave,
-    Wait,
-    Kill,
-}
-
-pub struct Run {
-    /// Not empty.
-    pub command: Vec<OsString>,
-    pub name: Option<String>,
-    pub tags: Vec<String>,
-    pub interval: Nanos,
-    pub leftover: LeftoverPolicy,
-    pub tracking: Options,
-    /// The job to create or join, and how many units it is to have.
-    pub key: Option<String>,
-    pub units: Option<u32>,
-    /// The caller will want the job's records afterwards, even if the log cannot be had.
-    pub keep_records: bool,
-}
-
-pub struct Finished {
-    /// As this supervisor alone has seen it.
-    pub job: JobState,
-    pub exit: Exit,
-    /// Ctrl-C was typed while it ran.
-    pub interrupted: bool,
-    pub outbox: Outbox,
-}
-
-impl Run {
-    /// This process must have no other threads. An error means that the command was not started.
-    pub fn supervise(self, location: &Location, inherited: &Inherited) -> Result<Finished> {
-        let uid = getuid();
-        let owner =
-            User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
-        let seat = match &self.key {
-            Some(key) => Seat::join(location, &owner, key, self.units)?,
-            None => Seat::alone(),
-        };
-        let mut signals = Signals::block()?;
-        nix::sys::prctl::set_child_subreaper(true).context("cannot adopt the job's orphans")?;
-        let variables = [
-            ("XJOB_JOB", seat.job.to_string()),
-            ("XJOB_UNIT", seat.unit.to_string()),
-            ("XJOB_NODE", location.node().into()),
-        ];
-        let child = Child::hold(&self.command, &variables, inherited)?;
-        signals.add_witness();
-
-        let name = SpoolName { job: seat.job, unit: seat.unit, writer: fastrand::u64(..) };
-        let mut journal =
-            Journal::new(name, Outbox::start(location.clone(), name, self.keep_records));
-        let (clock, cgroup, command, pid) =
-            (Clock::start(), Cgroup::enclosing(), self.command_text(), child.pid.as_raw() as u32);
-        let mut warnings = Vec::new();
-        let mut collector =
-            Collector::attach(pid, command.clone(), self.tracking, clock, &mut warnings);
-        warnings.into_iter().for_each(warn);
-        let log_answers = journal.outbox.settle(START_PATIENCE);
-
-        let started = collector.begin();
-        let program = || command[0].rsplit('/').next().unwrap_or_default().to_owned();
-        let job_name = self.name.clone().or(self.key.clone()).unwrap_or_else(program);
-        journal.write(
-            started,
-            Body::JobCreated(JobCreated {
-                name: job_name,
-                owner,
-                tags: self.tags.clone(),
-                units: seat.units,
-            }),
-        );
-        let unit = UnitStarted {
-            node: location.node().into(),
-            node_cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1) as u32,
-            attempt: 1,
-            rank: seat.rank,
-            command,
-            directory: std::env::current_dir().ok().map(|path| path.to_string_lossy().into_owned()),
-            pid,
-            supervisor_pid: std::process::id(),
-            interval: self.interval,
-            tracking: collector.tracking(),
-            sources: collector.sources(),
-            memory_limit_bytes: cgroup.memory_limit_bytes,
-            cpu_limit_cores: cgroup.cpu_limit_cores,
-        };
-        journal.write(started, Body::UnitStarted(unit));
-        journal.write_readings(started, collector.flush(false));
-        journal.write_totals(
-            started,
-            [(Metric::CPU, 0), (Metric::PROCESSES, 1), (Metric::THREADS, 1)].into(),
-        );
-        journal.commit(started);
-        if log_answers {
-            journal.outbox.settle(START_PATIENCE);
-        }
-        child.release();
-
-        let mut supervisor =
-            Supervisor::new(&self, clock, started, child, signals, collector, journal);
-        let exit = supervisor.watch();
-        Ok(supervisor.finish(exit, &cgroup))
-    }
-
-    /// The command as text, cut with an ellipsis if it is very long.
-    fn command_text(&self) -> Vec<String> {
-        let (mut words, mut room) = (Vec::new(), COMMAND_BYTES);
-        for word in self.command.iter().map(|word| word.to_string_lossy()) {
-            if word.len() >= room {
-                words.push(format!("{}…", &word[..word.floor_char_boundary(room)]));
-                break;
-            }
-            room -= word.len() + 1;
-            words.push(word.into_owned());
-        }
-        words
-    }
-}
 
 /// The time after the command has ended, while other processes may be left.
 struct Afterwards {
@@ -168,7 +34,7 @@ struct Afterwards {
     signal: Option<(Nanos, Signal)>,
 }
 
-struct Supervisor<'a> {
+pub(crate) struct Supervisor<'a> {
     run: &'a Run,
     clock: Clock,
     started: Nanos,
@@ -186,7 +52,7 @@ struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    fn new(
+    pub(crate) fn new(
         run: &'a Run,
         clock: Clock,
         started: Nanos,
@@ -212,7 +78,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn watch(&mut self) -> Exit {
+    pub(crate) fn watch(&mut self) -> Exit {
         loop {
             self.collector.sleep(self.signals.fd(), self.next_deadline());
             while let Some(received) = self.signals.next(self.child.pid) {
@@ -360,7 +226,7 @@ impl<'a> Supervisor<'a> {
         self.journal.commit(now);
     }
 
-    fn finish(mut self, exit: Exit, cgroup: &Cgroup) -> Finished {
+    pub(crate) fn finish(mut self, exit: Exit, cgroup: &Cgroup) -> Finished {
         let now = self.clock.now();
         self.sample(now, true);
         self.journal.write_checkpoint_if_due(now);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use xjob_schemas::stable_hash;
 
 use crate::jetstream::Servers;
-use crate::{Embedded, Error, JetStream, Log, Result, Snapshots, SpoolFolder};
+use crate::{At, Embedded, Error, JetStream, Log, Result, Snapshots, SpoolFolder};
 
 #[derive(Clone)]
 pub struct Location {
@@ -36,6 +36,7 @@ impl Location {
         let node = nix::unistd::gethostname()
             .map_err(|error| Error::Setting(format!("this host has no name: {error}")))?;
         let node = node.to_string_lossy().into_owned();
+        let home = std::path::absolute(home).at(home)?;
         Ok(Self { folder: home.join(node.replace('/', "_")), node, servers: None })
     }
 

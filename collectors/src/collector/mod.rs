@@ -1,27 +1,21 @@
-//! Follows one unit: drives the sources and the sampler, reaps, and works out the unit's totals.
-//!
-//! Each total has two lower bounds, and the greater is reported. One is the sum of every
-//! process's own figures, which misses what was never read. The other is what `wait4` has
-//! returned plus what the living have used and waited for, which misses the children of a parent
-//! that ignores `SIGCHLD`.
+//! Follows one unit: decides when the sources are read, and feeds the tree from them.
+
+mod children;
+mod totals;
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
-use xjob_schemas::{
-    Exit, Leftover, MILLISECOND, Metric, Nanos, Readings, TaskId, Tracking, Values,
-};
+use xjob_schemas::{Exit, Leftover, MILLISECOND, Nanos, Readings, TaskId, Tracking, Values};
 
-use crate::change::Change;
 use crate::clock::process_cpu;
 use crate::memory::Memory;
 use crate::proc::{PF_EXITING, Proc};
 use crate::sampler::{Sampler, is_dead};
 use crate::sources::{Lineage, Options, Sources};
 use crate::tree::{Process, ROOT, Tree};
-use crate::wait::{self, News};
-use crate::{Clock, Pid, node};
+use crate::{Clock, Pid};
 
 /// After finding records, the sources are left alone this long, so that a storm of forks wakes
 /// the supervisor a hundred times a second and not for each one.
@@ -250,152 +244,6 @@ impl Collector {
         }
     }
 
-    /// False if no child had news.
-    fn wait_once(&mut self) -> bool {
-        let (pid, notice) = match wait::next() {
-            News::Nothing => return false,
-            News::Childless => {
-                self.notices.push(Notice::Empty);
-                return false;
-            }
-            News::Stopped(pid) => (pid, Some(Notice::Stopped)),
-            News::Continued(pid) => (pid, Some(Notice::Continued)),
-            News::Trapped(tid, status) => {
-                (tid, self.resume(tid, status).then_some(Notice::Stopped))
-            }
-            News::Ended(pid, exit) => {
-                self.bury(pid, exit);
-                (pid, Some(Notice::Ended(exit)))
-            }
-        };
-        if self.root == Some(pid) {
-            self.root.take_if(|_| matches!(notice, Some(Notice::Ended(_))));
-            self.notices.extend(notice);
-        }
-        true
-    }
-
-    fn resume(&mut self, tid: Pid, status: i32) -> bool {
-        let Lineage::Ptrace(ptrace) = &mut self.sources.lineage else { return false };
-        let (now, mut changes) = (self.clock.now(), Vec::new());
-        let stopped = ptrace.resume(tid, status, &self.sampler.proc, &mut changes);
-        for change in changes {
-            self.changed |= self.tree.apply(now, change);
-        }
-        stopped
-    }
-
-    /// Reads what is left of a zombie, and reaps it. Under ptrace it may be any task of the unit.
-    fn bury(&mut self, pid: Pid, exit: Exit) {
-        if self.sampler.strangers.remove(&pid) {
-            return drop(wait::reap(pid));
-        }
-        self.drain();
-        self.changed = true;
-        let (now, stat, cpu) = (self.clock.now(), self.sampler.proc.stat(pid), process_cpu(pid));
-        let known = self.tree.find(pid).map(|process| &process.record.name);
-        match (&mut self.sources.lineage, &stat) {
-            (Lineage::Ptrace(ptrace), _) => ptrace.forget(pid),
-            // A new name without a record means that perf had let go.
-            (Lineage::Perf(_), Some(stat)) if known.is_some_and(|name| *name != stat.comm) => {
-                self.degrade(SET_UID)
-            }
-            (Lineage::None, Some(stat)) if known.is_none() => {
-                self.sampler.add(&mut self.tree, stat)
-            }
-            _ => {}
-        }
-        // Only a process has a CPU clock, so this is a thread.
-        if cpu.is_none() {
-            self.tree.apply(now, Change::Exit { tid: pid, exit: Some(exit), last: None });
-        }
-        if let Some(stat) = &stat {
-            self.tree.rename(pid, stat.comm.clone());
-        }
-        let mut process = self.tree.find(pid).filter(|_| cpu.is_some());
-        if let (Some(process), Some(cpu)) = (&mut process, cpu) {
-            process.end(now);
-            (process.record.exit, process.reaped) = (Some(exit), true);
-            process.series.values.raise(Metric::CPU, cpu);
-        }
-        let had_io = process
-            .as_mut()
-            .zip(stat.as_ref())
-            .zip(cpu)
-            .is_some_and(|((process, stat), cpu)| self.sampler.read(process, stat, cpu));
-        let all_io = process.as_ref().and_then(|process| process.watch.all_io());
-
-        let mut usage = wait::reap(pid);
-        // A tracer hears of every task's end, but only its own children's totals come to it.
-        if cpu.is_none() || stat.as_ref().is_some_and(|stat| stat.ppid as Pid != std::process::id())
-        {
-            return;
-        }
-        usage.retain(|metric, value| metric != Metric::PEAK_MEMORY || value > self.inherited_peak);
-        if let Some(process) = process.filter(|process| {
-            process.record.id == ROOT && stat.is_some_and(|stat| stat.cminflt == 0)
-        }) {
-            process.series.values.update(&usage);
-            process.record.complete = had_io;
-        }
-        usage.update(&all_io.unwrap_or_default());
-        self.reaped.add_counters(&usage);
-        usage
-            .get(Metric::PEAK_MEMORY)
-            .into_iter()
-            .for_each(|peak| self.reaped.raise(Metric::PEAK_MEMORY, peak));
-    }
-
-    /// Reads every living process, and returns all that is known of the unit and its node.
-    pub fn sample(&mut self, now: Nanos) -> Values {
-        self.drain();
-        self.sampler.look(&mut self.tree, now);
-        if let Lineage::Netlink(netlink) = &mut self.sources.lineage {
-            for exit in
-                self.tree.unreported_exits().into_iter().filter_map(|tid| netlink.overdue_exit(tid))
-            {
-                self.tree.apply(now, exit);
-            }
-        }
-        self.sampler.introduce(&mut self.tree);
-        if self.sampler.saw_sigchld_ignored && matches!(self.sources.lineage, Lineage::None) {
-            self.degrade("a process ignored SIGCHLD, so what its children used may be in no total");
-        }
-        let memory = self.memory.measure(&mut self.tree, &self.sampler.proc, now);
-        let mut own = self.tree.own_totals();
-        own.retain(|metric, _| !metric.is_perf());
-        let (mut waited, mut processes, mut threads) = (self.reaped.clone(), 0, 0);
-        for process in self.tree.processes.values_mut().filter(|process| process.is_alive()) {
-            waited.add_counters(&process.watch.with_reaped);
-            (processes, threads) = (processes + 1, threads + process.live_threads as i64);
-            process.sample(now);
-        }
-        waited.retain(|metric, _| !metric.is_perf());
-        let totals = &mut self.totals;
-        waited.update(&own);
-        fit_modes(&mut waited, totals);
-        totals.update(&waited);
-        totals.update(&self.sources.perf_totals());
-        memory.into_iter().for_each(|memory| totals.raise(Metric::PEAK_MEMORY, memory));
-        let unattributed =
-            totals.get(Metric::CPU).map(|cpu| cpu - own.get(Metric::CPU).unwrap_or(0));
-
-        let mut values = totals.clone();
-        values.extend(unattributed.map(|cpu| (Metric::UNATTRIBUTED_CPU, cpu)));
-        values.extend(
-            memory.or((processes == 0).then_some(0)).map(|memory| (Metric::MEMORY, memory)),
-        );
-        values.extend([
-            (Metric::LIVE_PROCESSES, processes),
-            (Metric::LIVE_THREADS, threads),
-            (Metric::PROCESSES, self.tree.processes_ever),
-            (Metric::THREADS, self.tree.threads_ever),
-            (Metric::LOST_EVENTS, self.lost as i64),
-        ]);
-        values.update(&node::read());
-        values
-    }
-
     /// Whether tasks have started, changed or ended that [`Self::flush`] has not given out.
     pub fn has_changes(&self) -> bool {
         self.changed
@@ -453,25 +301,5 @@ impl Collector {
                 };
             }
         }
-    }
-}
-
-/// User and system time are estimates from ticks, and the greater of two bounds of each can add up
-/// to more than the CPU time. Then they keep their ratio, as far as they can without going back.
-fn fit_modes(new: &mut Values, old: &Values) {
-    let (Some(cpu), Some(user), Some(system)) = (
-        new.get(Metric::CPU).max(old.get(Metric::CPU)),
-        new.get(Metric::USER),
-        new.get(Metric::SYSTEM),
-    ) else {
-        return;
-    };
-    let [old_user, old_system] =
-        [Metric::USER, Metric::SYSTEM].map(|metric| old.get(metric).unwrap_or(0));
-    let (user, system) = (user.max(old_user), system.max(old_system));
-    if user + system > cpu {
-        let share = (i128::from(cpu) * i128::from(system) / i128::from(user + system)) as Nanos;
-        let system = share.min(cpu - old_user).max(old_system);
-        new.extend([(Metric::USER, cpu - system), (Metric::SYSTEM, system)]);
     }
 }
