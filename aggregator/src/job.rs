@@ -30,6 +30,7 @@ pub struct UnitState {
     pub writer: WriterId,
     pub started: Nanos,
     pub spec: UnitStarted,
+    pub tracking: Tracking,
     /// Why processes or their costs may have been missed.
     pub caveats: Vec<String>,
     pub suspended: bool,
@@ -45,10 +46,6 @@ pub struct Ending {
 }
 
 impl UnitState {
-    pub fn tracking(&self) -> Tracking {
-        if self.caveats.is_empty() { self.spec.tracking } else { Tracking::Sampled }
-    }
-
     pub fn ended(&self) -> Option<Nanos> {
         Some(self.started.saturating_add(self.ending.as_ref()?.report.wall))
     }
@@ -82,6 +79,7 @@ impl JobState {
                         writer: message.writer,
                         started: message.time,
                         spec: spec.clone(),
+                        tracking: spec.tracking,
                         caveats: Vec::new(),
                         suspended: false,
                         ending: None,
@@ -97,7 +95,12 @@ impl JobState {
                 {
                     unit.heard = stored;
                     match body {
-                        Body::TrackingDegraded { reason } => unit.caveats.push(reason.clone()),
+                        Body::TrackingDegraded { reason, sampled } => {
+                            unit.caveats.push(reason.clone());
+                            if *sampled {
+                                unit.tracking = Tracking::Sampled;
+                            }
+                        }
                         Body::UnitSuspended {} => unit.suspended = true,
                         Body::UnitResumed {} => unit.suspended = false,
                         // After a loss the late totals are worth having, but the unit stays lost.

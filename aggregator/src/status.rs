@@ -10,6 +10,8 @@ use crate::{Ending, JobState, UnitState};
 
 /// Ranks start together, so one that has not come this long after the others ended never will.
 const RANK_PATIENCE: Nanos = 30 * SECOND;
+/// Other units may come one after another, but a job cannot hold its key for ever.
+const UNIT_PATIENCE: Nanos = 24 * 3600 * SECOND;
 const SIGKILL_STATUS: i32 = 128 + 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -107,8 +109,9 @@ impl JobState {
                 .unwrap_or(Status { exit: Some(Exit::Code(0)), ..Status::plain(State::Done) });
         }
         let lost = self.units.values().any(|unit| unit.status() == Status::LOST);
-        let abandoned =
-            |unit: &UnitState| unit.spec.rank.is_some() && now - unit.heard > RANK_PATIENCE;
+        let abandoned = |unit: &UnitState| {
+            now - unit.heard > if unit.spec.rank.is_some() { RANK_PATIENCE } else { UNIT_PATIENCE }
+        };
         if lost || (!self.units.is_empty() && self.units.values().all(abandoned)) {
             failure.unwrap_or(Status::LOST)
         } else {

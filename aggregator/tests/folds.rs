@@ -84,6 +84,10 @@ fn ranks_that_never_come_do_not_keep_a_job_running() {
         |rank| job(Some(2), [vec![started(rank), ended(OK, 1)]]).status(60 * SECOND);
     assert_eq!(after_a_minute(Some(0)).reason, Some(Reason::Lost));
     assert_eq!(after_a_minute(None).state, State::Running);
+    assert_eq!(
+        job(Some(2), [vec![started(None), ended(OK, 1)]]).status(25 * 3600 * SECOND).state,
+        State::Failed
+    );
 }
 
 #[test]

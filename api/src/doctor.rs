@@ -64,10 +64,7 @@ fn spool(location: &Location) -> Check {
         (Ok(()), 0) => Check::passed("spool", "nothing is waiting"),
         (Ok(()), waiting) => Check::passed(
             "spool",
-            format!(
-                "records of {waiting} runs wait in {}; `xjob ps` delivers them",
-                spools.path().display()
-            ),
+            format!("{waiting} waiting in {}; `xjob ps` delivers them", spools.path().display()),
         ),
         (Err(error), _) => {
             Check::failed("spool", error, "set XJOB_HOME to a folder that you can write")

@@ -245,6 +245,11 @@ impl Outcome {
 }
 
 impl UnitView {
+    /// Whether each process's figures are read as it ends, and not only at samples.
+    pub fn reads_endings(&self) -> bool {
+        self.sources.iter().any(|source| source == "taskstats" || source == "ptrace")
+    }
+
     fn new(
         id: UnitId,
         unit: &UnitState,
@@ -279,7 +284,7 @@ impl UnitView {
         let in_kernel = outcome.usage.totals.get(Metric::LOST_EVENTS).unwrap_or(0) as u64;
         outcome.lost_events =
             in_kernel + unread.max(report.map_or(0, |report| report.dropped_messages));
-        (outcome.tracking, outcome.caveats) = (unit.tracking(), unit.caveats.clone());
+        (outcome.tracking, outcome.caveats) = (unit.tracking, unit.caveats.clone());
         Self {
             unit: id,
             node: spec.node.clone(),

@@ -189,6 +189,9 @@ impl Cli {
             Command::Run(run) if run.name.as_deref() == Some("last") => {
                 Some("a job cannot be named `last`, which means the newest job".into())
             }
+            Command::Run(run) if run.summary.is_some() && run.summary == run.trace => {
+                Some("--summary and --trace name the same file".into())
+            }
             Command::Trace(trace) => match Format::of(&trace.output) {
                 Ok(Format::Paraver) if trace.table.is_some() => {
                     Some("--table is for .arrow and .parquet files".into())

@@ -156,7 +156,7 @@ fn troubles(unit: &UnitView) -> Vec<String> {
     notes
 }
 
-fn left_behind(unit: &UnitView) -> Option<String> {
+pub(crate) fn left_behind(unit: &UnitView) -> Option<String> {
     let all = unit
         .outcome
         .usage
@@ -175,4 +175,23 @@ fn left_behind(unit: &UnitView) -> Option<String> {
         String::new()
     };
     Some(format!("left behind: {}{more}", named.join(", ")))
+}
+
+/// The whole machine at the unit's last sample.
+pub(crate) fn node(unit: &UnitView) -> Option<String> {
+    let value = |metric| unit.node_metrics.get(metric);
+    let [used, available, received, sent, read, written] = [
+        Metric::NODE_MEMORY_USED,
+        Metric::NODE_MEMORY_AVAILABLE,
+        Metric::NODE_NET_RECEIVED,
+        Metric::NODE_NET_SENT,
+        Metric::NODE_DISK_READ,
+        Metric::NODE_DISK_WRITTEN,
+    ]
+    .map(|metric| bytes(value(metric)));
+    let (load, busy) =
+        (value(Metric::NODE_LOAD)? as f64 / 1000.0, duration(value(Metric::NODE_CPU_BUSY)));
+    Some(format!(
+        "load {load:.2}, {used} used, {available} available; since boot: {busy} CPU, network {received} in, {sent} out, disk {read} read, {written} written"
+    ))
 }

@@ -174,7 +174,6 @@ impl Sampler {
             process.record.command = self.proc.command(pid).or(process.record.command.take());
         }
         if self.searching {
-            self.saw_sigchld_ignored |= stat.sigignore & 1 << (libc::SIGCHLD - 1) != 0;
             let tids = if stat.num_threads > 1 { self.proc.threads(pid) } else { vec![pid] };
             self.match_threads(tree, id, &tids, now);
             self.search(tree, pid, &tids);
@@ -223,8 +222,9 @@ impl Sampler {
     }
 
     /// Takes in all that `/proc` has on a process, alive or a zombie. True if that included its I/O.
-    pub(crate) fn read(&self, process: &mut Process, stat: &Stat, cpu: Nanos) -> bool {
+    pub(crate) fn read(&mut self, process: &mut Process, stat: &Stat, cpu: Nanos) -> bool {
         let pid = process.record.pid;
+        self.saw_sigchld_ignored |= stat.sigignore & 1 << (libc::SIGCHLD - 1) != 0;
         self.open_files(process);
         process.watch.cpu = Some(cpu);
         let all_io = process.watch.all_io().or_else(|| proc::io(&self.proc.open(pid, "io")?));

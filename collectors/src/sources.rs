@@ -92,7 +92,7 @@ impl Sources {
     pub(crate) fn perf_totals(&mut self) -> Values {
         let mut totals = self.counters.as_mut().map(JobCounters::totals).unwrap_or_default();
         if let Lineage::Perf(side_band) = &mut self.lineage {
-            totals.extend(side_band.page_faults());
+            totals.update(&side_band.counts());
         }
         totals
     }

@@ -91,7 +91,7 @@ pub(crate) fn details(body: &Body) -> Value {
             "tracking": unit.tracking,
             "sources": unit.sources,
         }),
-        Body::TrackingDegraded { reason } => json!({"reason": reason}),
+        Body::TrackingDegraded { reason, sampled } => json!({"reason": reason, "sampled": sampled}),
         Body::UnitEnded(report) | Body::UnitLost(report) => ending(report),
         _ => json!({}),
     }

@@ -260,8 +260,11 @@ impl Outbox {
     pub(crate) fn close(&self) {
         let placed = self.running && self.shared.wait(DISK_PATIENCE, State::is_placed).is_placed();
         self.shared.change(|state| state.closing = true);
-        let patience =
-            if self.shared.lock().failing || !placed { RETRY_PATIENCE } else { LOG_PATIENCE };
+        let answers = placed && {
+            let state = self.shared.lock();
+            state.tried && !state.failing
+        };
+        let patience = if answers { LOG_PATIENCE } else { RETRY_PATIENCE };
         drop(self.shared.wait(patience, |state| !state.has_backlog() || state.failures > 0));
     }
 

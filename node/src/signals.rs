@@ -20,6 +20,7 @@ pub(crate) struct Received {
     pub signal: i32,
     /// The unit's first process has not had it.
     pub pass_on: bool,
+    pub to_group: bool,
 }
 
 pub(crate) struct Signals {
@@ -68,9 +69,10 @@ impl Signals {
             Some(true) => _ = take_pending(signal, Duration::ZERO),
             Some(false) => {}
         }
-        let had_it = (typed || witnessed == Some(true)) && getpgid(Some(child)) == Ok(getpgrp());
+        let to_group = typed || witnessed == Some(true);
+        let had_it = to_group && getpgid(Some(child)) == Ok(getpgrp());
         let from_child = info.ssi_pid == child.as_raw() as u32;
-        Some(Received { signal, pass_on: !from_child && !had_it })
+        Some(Received { signal, pass_on: !from_child && !had_it, to_group })
     }
 
     /// Stops this process as the job was stopped, so that the shell gets its terminal back.
@@ -82,9 +84,12 @@ impl Signals {
         let _ = only.thread_unblock().and_then(|()| only.thread_block());
     }
 
-    /// Lets Ctrl-C end this process again, once the job is recorded.
-    pub(crate) fn allow_interrupt(self) {
-        take_pending(libc::SIGINT, Duration::ZERO);
-        let _ = SigSet::from(Signal::SIGINT).thread_unblock();
+    /// Lets the usual signals end or stop this process again, once the job is recorded.
+    /// Those that have come already were meant for the job.
+    pub(crate) fn restore(self) {
+        let usual =
+            [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGTSTP];
+        usual.into_iter().for_each(|signal| _ = take_pending(signal as i32, Duration::ZERO));
+        let _ = SigSet::from_iter(usual).thread_unblock();
     }
 }

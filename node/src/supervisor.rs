@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use xjob_collectors::{Cgroup, Clock, Collector, Notice};
-use xjob_schemas::{Body, Exit, MILLISECOND, Metric, Nanos, SECOND, UnitEnded};
+use xjob_schemas::{Body, Exit, MILLISECOND, Metric, Nanos, SECOND, Tracking, UnitEnded};
 
 use crate::child::Child;
 use crate::journal::Journal;
@@ -87,7 +87,7 @@ impl<'a> Supervisor<'a> {
             let notices = self.collector.follow();
             self.on_notices(notices);
             let now = self.clock.now();
-            if self.child_stopped
+            if (self.child_stopped || self.afterwards.is_some())
                 && let Some((_, signal)) =
                     self.stop_signal.take().filter(|&(time, _)| now - time < STOP_WINDOW)
             {
@@ -123,13 +123,19 @@ impl<'a> Supervisor<'a> {
             self.sample(now, false);
             if let Some(afterwards) = &mut self.afterwards {
                 if let Some((_, signal)) = signal {
+                    if signal == Signal::SIGTERM
+                        && let alive @ 1.. = self.collector.alive().len()
+                    {
+                        crate::warn(format_args!(
+                            "killing what the command left behind: {alive} in all"
+                        ));
+                    }
                     // A stopped process acts on SIGTERM only once it goes on.
                     [signal, Signal::SIGCONT]
                         .into_iter()
-                        .for_each(|signal| self.collector.signal_all(signal as i32));
+                        .for_each(|signal| self.collector.signal_all(signal as i32, false));
                     let pause = if signal == Signal::SIGKILL { STRAGGLERS } else { KILL_GRACE };
-                    afterwards.signal = (self.run.leftover == LeftoverPolicy::Kill)
-                        .then_some((now + pause, Signal::SIGKILL));
+                    afterwards.signal = Some((now + pause, Signal::SIGKILL));
                 }
                 // With children from before the job, the supervisor is never childless.
                 if self.collector.alive().is_empty() {
@@ -158,29 +164,27 @@ impl<'a> Supervisor<'a> {
         (self.last_flush, self.last_totals) = (now, now);
     }
 
-    fn on_signal(&mut self, Received { signal, pass_on }: Received) {
-        let now = self.clock.now();
-        match (&mut self.afterwards, Signal::try_from(signal)) {
-            (None, known) => {
-                if pass_on {
-                    // SAFETY: kill takes no pointer. The child is not reaped, so its pid is its own.
-                    unsafe { libc::kill(self.child.pid.as_raw(), signal) };
-                }
-                match known {
-                    Ok(stop @ (Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)) => {
-                        self.stop_signal = Some((now, stop))
-                    }
-                    Ok(Signal::SIGCONT) => self.stop_signal = None,
-                    _ => {}
-                }
+    fn on_signal(&mut self, Received { signal, pass_on, to_group }: Received) {
+        let (now, known) = (self.clock.now(), Signal::try_from(signal));
+        match known {
+            Ok(stop @ (Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)) => {
+                self.stop_signal = Some((now, stop))
             }
-            // Whoever asks us to end while we wait for leftovers is asking them too.
-            (
-                Some(afterwards),
-                Ok(ending @ (Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT)),
-            ) if self.run.leftover == LeftoverPolicy::Wait => {
-                afterwards.until = afterwards.until.min(now + SECOND);
-                afterwards.signal = Some((now, ending));
+            Ok(Signal::SIGCONT) => self.stop_signal = None,
+            _ => {}
+        }
+        match (&mut self.afterwards, known) {
+            // SAFETY: kill takes no pointer. The child is not reaped, so its pid is its own.
+            (None, _) if pass_on => _ = unsafe { libc::kill(self.child.pid.as_raw(), signal) },
+            // While we wait for leftovers, they are the job.
+            (Some(afterwards), known) if self.run.leftover == LeftoverPolicy::Wait => {
+                if let Ok(Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT) =
+                    known
+                {
+                    afterwards.until = afterwards.until.min(now + SECOND);
+                }
+                self.sample(now, false);
+                self.collector.signal_all(signal, to_group);
             }
             _ => {}
         }
@@ -207,7 +211,9 @@ impl<'a> Supervisor<'a> {
                     self.afterwards.iter_mut().for_each(|afterwards| afterwards.until = now)
                 }
                 Notice::Caveat(reason) => {
-                    _ = self.journal.write(now, Body::TrackingDegraded { reason: reason.into() })
+                    let sampled = self.collector.tracking() == Tracking::Sampled;
+                    self.journal
+                        .write(now, Body::TrackingDegraded { reason: reason.into(), sampled });
                 }
             }
         }
@@ -245,7 +251,7 @@ impl<'a> Supervisor<'a> {
         drop(self.collector);
         self.journal.outbox.close();
         let interrupted = self.signals.interrupted;
-        self.signals.allow_interrupt();
+        self.signals.restore();
         Finished { job: self.journal.job, exit, interrupted, outbox: self.journal.outbox }
     }
 }

@@ -64,8 +64,8 @@ bodies! {
     "unit_claimed" Events Seat UnitClaimed {},
     "job_created" Events Job JobCreated(JobCreated),
     "unit_started" Events Unit UnitStarted(UnitStarted),
-    /// From here on, processes may have been missed.
-    "tracking_degraded" Events Unit TrackingDegraded { reason: String },
+    /// Something may be missing from the figures; if `sampled`, whole processes from here on.
+    "tracking_degraded" Events Unit TrackingDegraded { reason: String, sampled: bool },
     "unit_suspended" Events Unit UnitSuspended {},
     "unit_resumed" Events Unit UnitResumed {},
     "unit_ended" Events Unit UnitEnded(UnitEnded),

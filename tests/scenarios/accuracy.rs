@@ -124,6 +124,10 @@ fn unreaped(world: World) {
         assert!(measured.job["caveats"][0].as_str().unwrap().contains("SIGCHLD"));
     } else {
         measured.check_cpu(&world, world.who != Who::Ptrace);
+        assert_eq!(
+            measured.job["caveats"].to_string().contains("I/O and memory"),
+            world.who == Who::User
+        );
     }
 }
 
@@ -197,7 +201,7 @@ fn names(world: World) {
         "{summary}"
     );
     assert!(is_plain(&world.sh("xjob show").ok().out));
-    for (level, lines) in [("process", 9), ("thread", 9), ("kernel", 10)] {
+    for (level, lines) in [("process", 9), ("thread", 9), ("kernel", 11)] {
         let table = world.sh(&format!("xjob ps last --level {level}")).ok().out;
         assert!(
             is_plain(&table) && table.lines().count() == lines && table.contains(r"two\nlines"),

@@ -52,7 +52,7 @@ fn a_second_terminal_sees_the_processes_of_a_running_job(world: World) {
         tree[1].find("COMMAND").map(|column| column + 2),
         "{tree:?}"
     );
-    assert_eq!((tree.len(), lines("thread").len(), lines("kernel").len()), (4, 5, 5));
+    assert_eq!((tree.len(), lines("thread").len(), lines("kernel").len()), (4, 5, 6));
     held.finish().ok();
     assert_eq!(world.json("xjob ps --json"), json!([]));
 }

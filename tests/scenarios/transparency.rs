@@ -180,6 +180,13 @@ fn the_terminal_and_its_keys_work(world: World) {
     let rest = terminal.answer("", "prompt> ");
     assert!(rest.contains(": done") && !rest.contains("got"), "{rest}");
 
+    // While xjob waits for leftovers, Ctrl-Z and Ctrl-C are for them.
+    terminal.answer("$RUN --leftover wait bash -c '(trap - INT; while kill -0 $$; do :; done 2>&-; echo on$((1+1))wait; exec sleep 600) &'\n", "on2wait");
+    assert!(terminal.answer("\x1a", "prompt> ").contains("Stopped"));
+    terminal.answer("fg\n", "600) &'");
+    world.last_when("it to go on", |job| job["state"] == "running");
+    terminal.answer("\x03", "prompt> ");
+
     // In the background, reading the terminal stops it until it is brought forward.
     terminal.answer("set -b; $RUN sh -c 'read word; echo late-$word' &\n", "Stopped");
     terminal.answer("fg\nriser\n", "late-riser");
@@ -227,4 +234,18 @@ fn children_from_before_the_job_are_not_part_of_it() {
     let job = world.last();
     assert!(processes(&job).iter().all(|process| process["name"] != "known"));
     assert_within(&job["totals"]["cpu_s"], ..0.15);
+}
+
+#[test]
+fn once_the_job_is_recorded_a_signal_ends_xjob_itself() {
+    let world = World::new(Log::Embedded);
+    let stuck = world.start("sh -c 'mkfifo unread; exec xjob run --summary unread true'");
+    world.last_when("its end", |job| job["state"] == "done");
+    wait_for("xjob's end", || {
+        stuck.signal(Signal::SIGTERM);
+        std::fs::read_to_string(format!("/proc/{}/stat", stuck.pid))
+            .unwrap()
+            .contains(") Z ")
+            .then_some(())
+    });
 }

@@ -116,7 +116,6 @@ fn counts_land_on_the_right_counter_and_process(world: World) {
     assert_within(&job["totals"]["page_faults"], 10_000.0..12_000.0);
     assert_within(&job["totals"]["minor_faults"], 10_000.0..12_000.0);
     assert_within(&job["totals"]["voluntary_switches"], 20.0..);
-    assert_within(&job["totals"]["task_clock_s"], 0.001..=number(&job["totals"]["wall_s"]) * 2.0);
     assert_within(&processes(&job)[0]["page_faults"], 1.0..500.0);
     assert_eq!(processes(&job).len(), 21);
     processes(&job)[1..]
@@ -130,6 +129,14 @@ fn counts_land_on_the_right_counter_and_process(world: World) {
             .iter()
             .all(|process| process["page_faults"].is_null() && process["task_clock_s"].is_null())
     );
+}
+
+fn the_task_clock_counts_work_on_any_cpu(world: World) {
+    let last_cpu = std::thread::available_parallelism().unwrap().get() - 1;
+    for flags in ["", "--process-counters"] {
+        let job = world.run(&format!("{flags} taskset -c {last_cpu} known storm 20 30"));
+        assert_within(&job["totals"]["task_clock_s"], 0.59..number(&job["totals"]["cpu_s"]) * 1.2);
+    }
 }
 
 fn forks_on_every_cpu_at_once_are_all_seen(world: World) {
@@ -162,6 +169,7 @@ fn records_that_the_kernel_drops_are_owned_up_to(world: World) {
 for_each!([Root User] [Embedded]:
     memory_that_is_borrowed_or_page_cache_is_not_counted,
     counts_land_on_the_right_counter_and_process,
+    the_task_clock_counts_work_on_any_cpu,
     records_that_the_kernel_drops_are_owned_up_to,
 );
 for_each!([Root User Ptrace] [Embedded]: forks_on_every_cpu_at_once_are_all_seen);

@@ -45,7 +45,7 @@ fn describe(body: &Body) -> String {
         Body::UnitStarted(unit) => {
             format!("pid {} on {}: {}", unit.pid, unit.node, text::command(&unit.command))
         }
-        Body::TrackingDegraded { reason } => reason.clone(),
+        Body::TrackingDegraded { reason, .. } => reason.clone(),
         Body::UnitEnded(report) | Body::UnitLost(report) => match (&report.error, report.exit) {
             (Some(error), _) => error.clone(),
             (_, Some(Exit::Code(code))) => format!("exit code {code}, {}", costs(report)),

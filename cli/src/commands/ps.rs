@@ -63,6 +63,11 @@ pub(crate) fn ps(args: PsArgs, out: &mut dyn Write) -> Result<()> {
             _ => process_table(unit),
         }
         .write(out)?;
+        if level == Level::Kernel
+            && let Some(node) = summary::node(unit)
+        {
+            writeln!(out, "node: {node}")?;
+        }
     }
     Ok(())
 }
@@ -208,10 +213,16 @@ fn kernel_table(unit: &UnitView) -> Table {
         .filter(|&(_, metric)| !metric.is_perf() || totals.get(metric).is_some())
         .unzip();
     let mut table = Table::new(&[&[">PID"], &headings[..], &["NAME"]].concat());
+    let total = |metric| {
+        let partial = metric == Metric::CPU_WAIT
+            && !unit.reads_endings()
+            && totals.get(Metric::THREADS) > totals.get(Metric::LIVE_THREADS).max(Some(1));
+        text::metric(metric, totals.get(metric)) + if partial { "+" } else { "" }
+    };
     table.row(
         ["all".into()]
             .into_iter()
-            .chain(metrics.iter().map(|&metric| text::metric(metric, totals.get(metric))))
+            .chain(metrics.iter().map(|&metric| total(metric)))
             .chain([String::new()]),
     );
     for (indent, process) in tree(unit) {

@@ -60,7 +60,11 @@ fn report(finished: &Finished, quiet: bool) {
     if let Some(error) = &unit.error {
         return complain(error);
     }
-    if !quiet {
+    if quiet {
+        summary::left_behind(&unit)
+            .iter()
+            .for_each(|names| xjob_node::warn(crate::text::safe(names)));
+    } else {
         let part = if job.expected_units == Some(1) {
             String::new()
         } else {

@@ -56,12 +56,14 @@ pub(crate) fn show(args: ShowArgs, out: &mut dyn Write) -> Result<()> {
         writeln!(out)?;
         unit_table(units).write(out)?;
     }
+    let sampled_peaks = !units.iter().all(UnitView::reads_endings);
     let mut programs = Table::new(&[">CPU", ">PROCESSES", ">LARGEST", "PROGRAM"]);
     for program in &outcome.programs {
         programs.row([
             duration(Some(program.cpu)),
             program.processes.to_string(),
-            bytes(program.peak_memory_bytes),
+            bytes(program.peak_memory_bytes)
+                + if sampled_peaks && program.peak_memory_bytes.is_some() { "+" } else { "" },
             program.name.clone(),
         ]);
     }

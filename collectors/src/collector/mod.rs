@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::unistd::{getpgid, getpgrp};
 use xjob_schemas::{Exit, Leftover, MILLISECOND, Nanos, Readings, TaskId, Tracking, Values};
 
 use crate::clock::process_cpu;
@@ -209,11 +210,16 @@ impl Collector {
         }
     }
 
-    fn degrade(&mut self, reason: &'static str) {
+    fn caveat(&mut self, reason: &'static str) {
         if !self.caveats.contains(&reason) {
             self.caveats.push(reason);
             self.notices.push(Notice::Caveat(reason));
         }
+    }
+
+    /// Stops relying on events.
+    fn degrade(&mut self, reason: &'static str) {
+        self.caveat(reason);
         if !std::mem::replace(&mut self.sampler.searching, true) {
             self.tree.processes.values_mut().for_each(|process| process.watch.read_again());
         }
@@ -277,8 +283,13 @@ impl Collector {
     }
 
     /// Signals each process of the last sample, and never another that has been given its pid.
-    pub fn signal_all(&self, signal: i32) {
-        for process in self.tree.alive() {
+    /// `group_has_it` leaves out those in this process's group.
+    pub fn signal_all(&self, signal: i32, group_has_it: bool) {
+        let in_group =
+            |pid: Pid| getpgid(Some(nix::unistd::Pid::from_raw(pid as i32))) == Ok(getpgrp());
+        for process in
+            self.tree.alive().filter(|process| !(group_has_it && in_group(process.record.pid)))
+        {
             let pid = process.record.pid;
             // SAFETY: pidfd_open takes no pointer, and the descriptor has no other owner.
             let pidfd = unsafe {

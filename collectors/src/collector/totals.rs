@@ -24,8 +24,14 @@ impl Collector {
             }
         }
         self.sampler.introduce(&mut self.tree);
-        if self.sampler.saw_sigchld_ignored && matches!(self.sources.lineage, Lineage::None) {
-            self.degrade("a process ignored SIGCHLD, so what its children used may be in no total");
+        match self.sources.lineage {
+            _ if !self.sampler.saw_sigchld_ignored => {}
+            Lineage::None => self
+                .caveat("a process ignored SIGCHLD, so what its children used may be in no total"),
+            Lineage::Perf(_) => self.caveat(
+                "a process ignored SIGCHLD, so its children's I/O and memory may be in no total",
+            ),
+            Lineage::Netlink(_) | Lineage::Ptrace(_) => {}
         }
         let memory = self.memory.measure(&mut self.tree, &self.sampler.proc, now);
         let mut own = self.tree.own_totals();

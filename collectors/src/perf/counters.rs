@@ -34,24 +34,28 @@ pub(super) fn counting(metric: Metric, pid: Pid) -> Builder<'static> {
     builder
 }
 
-/// The value of a counter that is made of one event, or of one for each CPU.
-fn read<'a>(
-    metric: Metric,
-    events: impl IntoIterator<Item = &'a mut Counter>,
-) -> Option<(Metric, i64)> {
-    let mut sum = Tally::default();
-    for event in events {
+/// Of a counter that is made of one event, or of one for each CPU. The task clock is how long the
+/// page-fault counter ran: the event that reports it for each task has no sound total.
+fn read<'a>(metric: Metric, events: impl IntoIterator<Item = &'a mut Counter>) -> Values {
+    let add = |mut sum: Tally, event: &mut Counter| {
         let data = event.read_full().ok()?;
         sum.add(Tally {
             count: data.count(),
             enabled: data.time_enabled()?.as_nanos() as u64,
             running: data.time_running()?.as_nanos() as u64,
         });
-    }
-    Some((metric, sum.value(metric)?))
+        Some(sum)
+    };
+    let sum = (metric != Metric::TASK_CLOCK)
+        .then(|| events.into_iter().try_fold(Tally::default(), add))
+        .flatten();
+    let clock = sum
+        .filter(|_| metric == Metric::PAGE_FAULTS)
+        .map(|sum| (Metric::TASK_CLOCK, sum.running as i64));
+    sum.and_then(|sum| Some((metric, sum.value(metric)?))).into_iter().chain(clock).collect()
 }
 
-pub(super) fn read_rings(metric: Metric, rings: &mut [Ring]) -> Option<(Metric, i64)> {
+pub(super) fn read_rings(metric: Metric, rings: &mut [Ring]) -> Values {
     read(metric, rings.iter_mut().map(|ring| ring.sampler.as_counter_mut()))
 }
 
@@ -61,7 +65,9 @@ pub(crate) struct Counters(Vec<(Metric, Counter)>);
 
 impl Counters {
     pub(crate) fn read(&mut self) -> Values {
-        self.0.iter_mut().filter_map(|(metric, counter)| read(*metric, [counter])).collect()
+        let mut values = Values::default();
+        self.0.iter_mut().for_each(|(metric, counter)| values.update(&read(*metric, [counter])));
+        values
     }
 }
 
@@ -115,9 +121,9 @@ impl JobCounters {
     /// Of all the job's tasks, living and ended.
     pub(crate) fn totals(&mut self) -> Values {
         let mut totals = self.silent.read();
-        totals.extend(
-            self.reporting.iter_mut().filter_map(|(metric, rings)| read_rings(*metric, rings)),
-        );
+        self.reporting
+            .iter_mut()
+            .for_each(|(metric, rings)| totals.update(&read_rings(*metric, rings)));
         totals
     }
 
@@ -125,6 +131,7 @@ impl JobCounters {
     pub(crate) fn attach(&self, tid: Pid) -> Counters {
         Counters(
             self.metrics()
+                .filter(|&metric| metric != Metric::TASK_CLOCK)
                 .filter_map(|metric| Some((metric, counting(metric, tid).build().ok()?)))
                 .collect(),
         )

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use perf_event::data::Record;
-use xjob_schemas::Metric;
+use xjob_schemas::{Metric, Values};
 
 use super::Ring;
 use super::counters::{counting, read_rings};
@@ -30,7 +30,7 @@ impl SideBand {
         .map(Self)
     }
 
-    pub(crate) fn page_faults(&mut self) -> Option<(Metric, i64)> {
+    pub(crate) fn counts(&mut self) -> Values {
         read_rings(Metric::PAGE_FAULTS, &mut self.0)
     }
 
