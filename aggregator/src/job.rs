@@ -10,7 +10,7 @@ use xjob_schemas::{
 use crate::Sequence;
 
 /// Raise it when [`JobState`] or its fold changes: stored snapshots are then made anew.
-pub const SNAPSHOT_VERSION: u32 = 1;
+pub const SNAPSHOT_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobState {
@@ -34,6 +34,8 @@ pub struct UnitState {
     /// Why processes or their costs may have been missed.
     pub caveats: Vec<String>,
     pub suspended: bool,
+    /// By id, with those that have been removed.
+    pub rules: BTreeMap<String, RuleState>,
     pub ending: Option<Ending>,
     /// When the log stored its last event, by the log's clock.
     pub heard: Nanos,
@@ -43,6 +45,13 @@ pub struct UnitState {
 pub struct Ending {
     pub lost: bool,
     pub report: UnitEnded,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuleState {
+    pub text: String,
+    pub firings: u64,
+    pub removed: bool,
 }
 
 impl UnitState {
@@ -65,6 +74,10 @@ impl JobState {
 
     /// Takes in an event that the log stored at `stored`. False if it is a repeat.
     pub fn apply(&mut self, message: &Message, stored: Nanos) -> bool {
+        // Each of these has a writer of its own, which is not worth remembering.
+        if matches!(message.body, Body::Requested { .. } | Body::BufferTaken { .. }) {
+            return true;
+        }
         if !self.sequence.admit(message) {
             return false;
         }
@@ -82,6 +95,7 @@ impl JobState {
                         tracking: spec.tracking,
                         caveats: Vec::new(),
                         suspended: false,
+                        rules: BTreeMap::new(),
                         ending: None,
                         heard: stored,
                     },
@@ -103,6 +117,18 @@ impl JobState {
                         }
                         Body::UnitSuspended {} => unit.suspended = true,
                         Body::UnitResumed {} => unit.suspended = false,
+                        Body::IntervalChanged { interval } => unit.spec.interval = *interval,
+                        Body::RuleAdded { rule_id, rule } => {
+                            let state = unit.rules.entry(rule_id.clone()).or_default();
+                            (state.text, state.removed) = (rule.clone(), false);
+                        }
+                        Body::RuleRemoved { rule_id } => {
+                            unit.rules.entry(rule_id.clone()).or_default().removed = true
+                        }
+                        Body::RuleFired(firing) => {
+                            unit.rules.entry(firing.rule_id.clone()).or_default().firings =
+                                firing.number
+                        }
                         // After a loss the late totals are worth having, but the unit stays lost.
                         Body::UnitEnded(report) => {
                             let lost = unit.ending.as_ref().is_some_and(|ending| ending.lost);
@@ -121,6 +147,21 @@ impl JobState {
         if let Some(unit) = self.units.get_mut(&unit) {
             unit.ending.get_or_insert(Ending { lost: true, report });
         }
+    }
+
+    /// The units that have not ended.
+    pub fn live_units(&self) -> impl Iterator<Item = (UnitId, &UnitState)> {
+        self.units.iter().filter(|(_, unit)| unit.ending.is_none()).map(|(&id, unit)| (id, unit))
+    }
+
+    /// By id, with their firings in all units. One counts as removed if no unit has it.
+    pub fn rules(&self) -> BTreeMap<&str, RuleState> {
+        let mut all = BTreeMap::<&str, RuleState>::new();
+        for (id, rule) in self.units.values().flat_map(|unit| &unit.rules) {
+            let sum = all.entry(id).or_insert_with(|| RuleState { firings: 0, ..rule.clone() });
+            (sum.firings, sum.removed) = (sum.firings + rule.firings, sum.removed && rule.removed);
+        }
+        all
     }
 
     /// Events that writers numbered and the log does not have.

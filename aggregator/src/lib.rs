@@ -2,12 +2,14 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+mod custom;
 mod job;
 mod sequence;
 mod status;
 mod unit;
+pub mod watch;
 
-pub use job::{Ending, JobState, SNAPSHOT_VERSION, UnitState};
+pub use job::{Ending, JobState, RuleState, SNAPSHOT_VERSION, UnitState};
 pub use sequence::Sequence;
 pub use status::{Reason, State, Status, Usage};
 pub use unit::UnitFold;

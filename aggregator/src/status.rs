@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use xjob_schemas::{Exit, Kind, Metric, Nanos, Program, SECOND, Values};
+use xjob_schemas::{Current, Exit, Kind, Metric, Nanos, Program, SECOND, Values};
 
+use crate::custom::add_metric;
 use crate::unit::{add_program, costliest};
 use crate::{Ending, JobState, UnitState};
 
@@ -21,6 +22,18 @@ pub enum State {
     Suspended,
     Done,
     Failed,
+    Cancelled,
+}
+
+impl State {
+    /// Of a unit whose supervisor has seen it to its end.
+    pub fn after(exit: Option<Exit>, cancelled: bool) -> Self {
+        match exit {
+            _ if cancelled => Self::Cancelled,
+            None | Some(Exit::Code(0)) => Self::Done,
+            Some(_) => Self::Failed,
+        }
+    }
 }
 
 /// Why a job waits, or why it ended badly.
@@ -50,7 +63,7 @@ impl Status {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self.state, State::Done | State::Failed)
+        matches!(self.state, State::Done | State::Failed | State::Cancelled)
     }
 }
 
@@ -67,11 +80,9 @@ impl UnitState {
             Some(Ending { lost: true, .. }) => return Status::LOST,
             Some(Ending { report, .. }) => report,
         };
-        let reason = match report.exit {
-            None => return Status::LOST,
-            Some(Exit::Code(0)) => {
-                return Status { exit: report.exit, ..Status::plain(State::Done) };
-            }
+        let state = State::after(report.exit, report.cancelled);
+        let reason = match report.exit.filter(|_| state == State::Failed) {
+            None => return Status { exit: report.exit, ..Status::plain(state) },
             // A shell passes on the kill of its child as an exit code.
             Some(exit)
                 if exit.shell_status() == SIGKILL_STATUS && report.cgroup.oom_kills > Some(0) =>
@@ -102,11 +113,12 @@ impl JobState {
                 waiting
             };
         }
-        let failed = self.units.values().filter(|unit| unit.status().state == State::Failed);
+        let failed = self.units.values().filter(|unit| unit.status().state != State::Done);
         let failure = failed.min_by_key(|unit| unit.ended()).map(UnitState::status);
         if complete {
             return failure
-                .unwrap_or(Status { exit: Some(Exit::Code(0)), ..Status::plain(State::Done) });
+                .or(self.units.values().next().map(UnitState::status))
+                .unwrap_or(waiting);
         }
         let lost = self.units.values().any(|unit| unit.status() == Status::LOST);
         let abandoned = |unit: &UnitState| {
@@ -128,13 +140,15 @@ pub struct Usage {
     pub totals: Values,
     /// The costliest first.
     pub programs: Vec<Program>,
+    pub metrics: BTreeMap<String, Current>,
+    pub refused: BTreeMap<String, u64>,
 }
 
 impl Usage {
     /// Counters and gauges add up. Peaks add up over units that ran at the same time.
     pub fn of_units(units: &[Self]) -> Self {
         let (mut totals, mut programs) = (Values::default(), BTreeMap::new());
-        let mut edges = Vec::new();
+        let (mut edges, mut metrics, mut refused) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
         for unit in units {
             for (metric, value) in unit.totals.iter().filter(|(metric, _)| !metric.is_node()) {
                 if metric.kind() == Some(Kind::Peak) {
@@ -146,6 +160,10 @@ impl Usage {
                     totals.add(metric, value);
                 }
             }
+            unit.metrics.values().for_each(|metric| add_metric(&mut metrics, metric));
+            unit.refused
+                .iter()
+                .for_each(|(cause, count)| *refused.entry(cause.clone()).or_default() += count);
             unit.programs.iter().for_each(|program| add_program(&mut programs, program));
         }
         edges.sort_unstable();
@@ -159,6 +177,8 @@ impl Usage {
             to: units.iter().map(|unit| unit.to).max().unwrap_or(0),
             totals,
             programs: costliest(programs),
+            metrics,
+            refused,
         }
     }
 

@@ -6,13 +6,15 @@
 use std::collections::BTreeMap;
 
 use xjob_schemas::{
-    Body, Checkpoint, Kind, Latest, LiveProcess, LiveThread, Message, Metric, Nanos, Program,
-    Readings, Row, SECOND, UnitEnded, Values, WriterId,
+    Body, Checkpoint, Current, Distribution, Kind, Latest, LiveProcess, LiveThread, Message,
+    Metric, Nanos, Program, Readings, Row, SECOND, UnitEnded, Value, Values, WriterId,
 };
 
 use crate::Sequence;
 
 const PROGRAMS_KEPT: usize = 1000;
+/// How much of a closing event the pushed metrics may take. The samples have them all.
+const METRICS_BYTES: isize = 500 << 10;
 const PROGRAMS_REPORTED: usize = 10;
 /// Stands for the names past the limit. No process has it: names have at most 15 bytes.
 const OTHER_PROGRAMS: &str = "(all other programs)";
@@ -62,6 +64,7 @@ impl UnitFold {
                 samples.0.iter().for_each(|row| observe(&mut self.state.unit, row))
             }
             Body::ProcessSamples(readings) => self.take_in(readings),
+            Body::MetricSamples(pushed) => crate::custom::take_in(&mut self.state, pushed),
             // It repeats what is known, unless messages before it are missing.
             Body::Checkpoint(checkpoint) => self.state = checkpoint.clone(),
             _ => self.skipped += 1,
@@ -70,7 +73,7 @@ impl UnitFold {
     }
 
     fn take_in(&mut self, readings: &Readings) {
-        let Checkpoint { processes, threads, programs, .. } = &mut self.state;
+        let Checkpoint { processes, threads, programs, own_values, .. } = &mut self.state;
         for record in &readings.processes {
             let process = processes.entry(record.id).or_default();
             process.latest.cpu_read_at.get_or_insert(record.started);
@@ -97,6 +100,7 @@ impl UnitFold {
         for record in readings.processes.iter().filter(|record| record.ended.is_some()) {
             if let Some(mut process) = processes.remove(&record.id) {
                 close(&mut process.latest);
+                process.own_values = own_values.remove(&record.id).unwrap_or_default();
                 add_program(programs, &program(&process));
                 self.ended_processes.push(process);
             }
@@ -110,6 +114,15 @@ impl UnitFold {
 
     pub fn state(&self) -> &Checkpoint {
         &self.state
+    }
+
+    /// The processes that are alive, each with its pushed values.
+    pub fn living(&self) -> impl Iterator<Item = LiveProcess> {
+        let own = |id| self.state.own_values.get(id).cloned().unwrap_or_default();
+        self.state
+            .processes
+            .iter()
+            .map(move |(id, process)| LiveProcess { own_values: own(id), ..process.clone() })
     }
 
     pub fn time(&self) -> Option<Nanos> {
@@ -149,12 +162,39 @@ impl UnitFold {
     pub fn report(&self, started: Nanos) -> UnitEnded {
         let mut totals = self.totals();
         totals.retain(|metric, _| {
-            !metric.is_node() && ![Metric::RSS, Metric::MEMORY].contains(&metric)
+            !metric.is_node()
+                && ![
+                    Metric::RSS,
+                    Metric::MEMORY,
+                    Metric::GPU_MEMORY,
+                    Metric::GPU_USE,
+                    Metric::GPU_POWER,
+                ]
+                .contains(&metric)
         });
+        let mut room = METRICS_BYTES;
+        let fits = |(name, metric): &(&String, &Current)| {
+            let text = if let Some(Value::Text(text)) = &metric.value { text.len() } else { 0 };
+            room -= (150
+                + 2 * name.len()
+                + metric.definition.description.len()
+                + text
+                + 12 * metric.distribution.as_ref().map_or(0, Distribution::buckets))
+                as isize;
+            room >= 0
+        };
         UnitEnded {
             wall: self.time.map_or(0, |time| time - started),
             totals,
             programs: self.programs(),
+            metrics: self
+                .state
+                .metrics
+                .iter()
+                .take_while(fits)
+                .map(|(name, metric)| (name.clone(), metric.clone()))
+                .collect(),
+            refused: self.state.refused.clone(),
             last_samples: self.sequence.highest(self.writer),
             ..UnitEnded::default()
         }

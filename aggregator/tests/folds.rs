@@ -104,7 +104,7 @@ fn peaks_add_up_only_while_units_overlap() {
         from,
         to,
         totals: [(Metric::CPU, 1), (Metric::PEAK_MEMORY, peak), (Metric::NODE_LOAD, 1)].into(),
-        programs: Vec::new(),
+        ..Default::default()
     };
     let job = Usage::of_units(&[unit(0, 10, 100), unit(5, 12, 20), unit(11, 30, 70)]);
     assert_eq!(

@@ -76,7 +76,7 @@ impl Catalog {
                 name,
                 created: job.created,
                 open: !job.status(job.created).has_ended(),
-                state: rmp_serde::to_vec(&job)?,
+                state: rmp_serde::to_vec_named(&job)?,
             })
         };
         changed.into_values().map(snapshot).collect()

@@ -21,7 +21,7 @@ pub struct Diagnosis {
 }
 
 pub fn diagnose(location: &Location) -> Diagnosis {
-    let (Probe { tracking, mut checks }, cgroup) = (Probe::run(), Cgroup::enclosing());
+    let (Probe { tracking, mut checks }, cgroup) = (Probe::run(), Cgroup::of(std::process::id()));
     let storage = [log(location), spool(location)];
     let ok = storage.iter().all(|check| check.ok);
     checks.extend(storage);

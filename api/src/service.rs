@@ -1,5 +1,6 @@
 //! Answers questions about jobs from the log.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Duration;
 
@@ -51,6 +52,10 @@ impl Service {
         &*self.log
     }
 
+    pub(crate) fn location(&self) -> &Location {
+        &self.location
+    }
+
     fn catalog(&self) -> Result<Catalog> {
         Catalog::open(&self.location, self.log())
     }
@@ -70,7 +75,7 @@ impl Service {
         Ok(jobs)
     }
 
-    pub(crate) fn by_id(&self, job: JobId) -> Result<JobState> {
+    pub fn by_id(&self, job: JobId) -> Result<JobState> {
         self.current(replay::job(self.log(), job)?)
     }
 
@@ -128,12 +133,13 @@ impl Service {
         ))
     }
 
-    /// Hands over a job's events, each once. With `follow`, goes on until the job has ended.
+    /// Hands over a job's events, each once, with the job as it then stood. With `follow`, goes on
+    /// until the job has ended.
     pub fn events(
         &self,
         job: JobId,
         follow: bool,
-        mut each: impl FnMut(&Message) -> Result<()>,
+        mut each: impl FnMut(&Message, Position, &JobState) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let filter = Filter::job(Stream::Events, job);
         let (mut state, mut after, mut away) = (JobState::new(job), Position::START, false);
@@ -156,8 +162,9 @@ impl Service {
                 if let Ok(message) = Message::decode(&entry.payload)
                     && state.apply(&message, entry.stored)
                     && !matches!(message.body, Body::Unknown(_))
+                    && each(&message, after, &state)?.is_break()
                 {
-                    each(&message)?;
+                    return Ok(());
                 }
             }
             if !entries.is_empty() {

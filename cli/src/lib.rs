@@ -1,7 +1,10 @@
 //! Internal to xjob: the command line. Arguments in, tables out.
 
 mod args;
+mod chart;
 mod commands;
+mod listing;
+mod screen;
 mod summary;
 mod table;
 mod text;
@@ -41,6 +44,12 @@ pub fn main() -> i32 {
     let out = &mut io::BufWriter::new(io::stdout().lock());
     let outcome = match command {
         Command::Run(args) => commands::run(args, &inherited),
+        Command::Monitor(args) => commands::monitor(args, &inherited).map(|()| 0),
+        Command::Top { job } => commands::top(job, out).map(|()| 0),
+        Command::Metric(command) => commands::metric(command, out).map(|()| 0),
+        Command::Rule(command) => commands::rule(command, out).map(|()| 0),
+        Command::Watch(args) => commands::watch(args, out).map(|()| 0),
+        Command::Compare(args) => commands::compare(args, out).map(|()| 0),
         Command::Ps(args) => commands::ps(args, out).map(|()| 0),
         Command::Show(args) => commands::show(args, out).map(|()| 0),
         Command::Events(args) => commands::events(args, out).map(|()| 0),
@@ -61,6 +70,7 @@ pub fn main() -> i32 {
             BROKEN_PIPE
         }
         Err(error) => {
+            let _ = out.flush();
             complain(&format!("{error:#}"));
             if is_run { RUN_FAILURE } else { FAILURE }
         }

@@ -1,12 +1,13 @@
 //! What a job cost, in a few lines: the end of `run`, and the heart of `show`.
 
-use xjob_aggregator::{Reason, State};
+use xjob_aggregator::{JobState, Reason, State};
 use xjob_api::{JobView, Outcome, UnitView};
 use xjob_schemas::{MILLISECOND, Metric, SECOND, Tracking};
 
 use crate::text::{self, bytes, cores, count, duration, safe};
 
 const PROGRAMS_SHOWN: usize = 3;
+const METRICS_SHOWN: usize = 6;
 const LEFTOVERS_SHOWN: usize = 5;
 
 pub(crate) type Lines = Vec<(&'static str, String)>;
@@ -94,14 +95,63 @@ pub(crate) fn costs(outcome: &Outcome, units: &[UnitView]) -> Lines {
             ),
         ));
     }
+    if let Some(now) = outcome.now.as_ref().filter(|now| now.gpu_memory_bytes > Some(0)) {
+        lines.push((
+            "GPU",
+            format!(
+                "{} in use, {} of memory, {} W",
+                cores(now.gpu_use),
+                bytes(now.gpu_memory_bytes),
+                text::maybe(now.gpu_power_watts.map(f64::round))
+            ),
+        ));
+    }
     lines.extend(
         blind_spots(outcome)
             .into_iter()
+            .chain(pushes_and_rules(outcome))
             .chain(units.iter().flat_map(troubles))
             .map(|note| ("note", note)),
     );
     lines.dedup();
     lines
+}
+
+/// The first few metrics, and the rules that have fired. They go before the notes.
+pub(crate) fn add_pushed(lines: &mut Lines, outcome: &Outcome, job: &JobState) {
+    let metrics = &outcome.usage.metrics;
+    let mut shown: Vec<_> = metrics
+        .iter()
+        .take(METRICS_SHOWN)
+        .map(|(name, metric)| format!("{name} {}", text::current(metric)))
+        .collect();
+    shown.extend(
+        (metrics.len() > METRICS_SHOWN)
+            .then(|| format!("and {} more", metrics.len() - METRICS_SHOWN)),
+    );
+    let fired = job
+        .rules()
+        .into_values()
+        .filter(|rule| rule.firings > 0)
+        .map(|rule| ("fired", format!("{} ({}x)", rule.text, rule.firings)));
+    let at = lines.partition_point(|(label, _)| *label != "note");
+    lines.splice(
+        at..at,
+        (!shown.is_empty()).then(|| ("metrics", shown.join(", "))).into_iter().chain(fired),
+    );
+}
+
+/// What a user must hear of even with `--quiet`.
+pub(crate) fn pushes_and_rules(outcome: &Outcome) -> impl Iterator<Item = String> {
+    let refused = outcome.usage.refused.iter().map(|(cause, &all)| {
+        format!("{} not taken: {cause}", count(all as i64, "value was", "values were"))
+    });
+    refused.chain(
+        outcome
+            .idle_rules
+            .iter()
+            .map(|rule| format!("the metric of this rule never appeared: {rule}")),
+    )
 }
 
 fn blind_spots(outcome: &Outcome) -> Vec<String> {

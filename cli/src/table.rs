@@ -14,12 +14,13 @@ pub(crate) struct Table {
 
 impl Table {
     /// A heading that starts with `>` is of a column of numbers.
-    pub(crate) fn new(headings: &[&str]) -> Self {
+    pub(crate) fn new(headings: &[impl AsRef<str>]) -> Self {
+        let headings: Vec<_> = headings.iter().map(AsRef::as_ref).collect();
         let numeric = headings.iter().map(|heading| heading.starts_with('>')).collect();
         Self {
             numeric,
             rows: vec![
-                headings.iter().map(|heading| heading.trim_start_matches('>').to_owned()).collect(),
+                headings.iter().map(|heading| safe(heading.trim_start_matches('>'))).collect(),
             ],
         }
     }
@@ -32,7 +33,7 @@ impl Table {
         let widths: Vec<_> = (0..self.numeric.len())
             .map(|column| self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0))
             .collect();
-        let limit = terminal_width().unwrap_or(usize::MAX);
+        let limit = terminal_size().map_or(usize::MAX, |(width, _)| width);
         for row in &self.rows {
             let cells = row.iter().enumerate().map(|(column, cell)| {
                 match (self.numeric[column], widths[column] - cell.width()) {
@@ -41,30 +42,25 @@ impl Table {
                     (false, padding) => cell.clone() + &" ".repeat(padding),
                 }
             });
-            let mut width = 0;
-            let fits = |c: &char| {
-                width += c.width().unwrap_or(0);
-                width <= limit
-            };
-            writeln!(
-                out,
-                "{}",
-                cells
-                    .collect::<Vec<_>>()
-                    .join("  ")
-                    .trim_end()
-                    .chars()
-                    .take_while(fits)
-                    .collect::<String>()
-            )?;
+            writeln!(out, "{}", cut(cells.collect::<Vec<_>>().join("  ").trim_end(), limit))?;
         }
         Ok(())
     }
 }
 
-fn terminal_width() -> Option<usize> {
+pub(crate) fn cut(line: &str, limit: usize) -> String {
+    let mut width = 0;
+    let fits = |c: &char| {
+        width += c.width().unwrap_or(0);
+        width <= limit
+    };
+    line.chars().take_while(fits).collect()
+}
+
+/// Columns and lines.
+pub(crate) fn terminal_size() -> Option<(usize, usize)> {
     let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: the request fills a winsize, and is given one.
     let known = unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) } == 0;
-    (known && size.ws_col > 0).then_some(size.ws_col.into())
+    (known && size.ws_col > 0).then_some((size.ws_col.into(), size.ws_row.into()))
 }

@@ -3,9 +3,14 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use xjob_schemas::{Measure, Metric, Nanos, SECOND, seconds};
+use xjob_aggregator::watch::is_built_in;
+use xjob_exporters::json;
+use xjob_schemas::{
+    Current, Definition, Measure, Metric, MetricType, Nanos, SECOND, Value, seconds,
+};
 
 pub(crate) const UNKNOWN: &str = "-";
+const TEXT_SHOWN: usize = 40;
 
 /// Text from a job, made harmless to a terminal: nothing in it moves the cursor or reorders the line.
 pub(crate) fn safe(text: &str) -> String {
@@ -57,6 +62,54 @@ pub(crate) fn metric(metric: Metric, value: Option<i64>) -> String {
     }
 }
 
+/// Whole numbers in full, and others to five digits.
+pub(crate) fn number(value: f64) -> String {
+    let rounded: f64 = format!("{value:.4e}").parse().unwrap_or(value);
+    match value.abs() {
+        0.0 | 1e-4..1e5 => rounded.to_string(),
+        1e5..1e15 => format!("{value:.0}"),
+        _ => format!("{rounded:e}"),
+    }
+}
+
+/// A number of this metric, with its unit.
+pub(crate) fn quantity(definition: &Definition, value: f64) -> String {
+    match definition.unit.as_str() {
+        _ if definition.kind == MetricType::Timestamp => moment((value * 1e9) as Nanos, "%F %T"),
+        "bytes" if value >= 0.0 => bytes(Some(value as i64)),
+        "s" if is_built_in(&definition.name) => duration(Some((value * 1e9) as Nanos)),
+        "cores" => cores(Some(value)),
+        unit => format!("{} {unit}", number(value)).trim_end().into(),
+    }
+}
+
+/// Exactly, for scripts.
+pub(crate) fn value(kind: MetricType, value: &Value) -> String {
+    let typed = json::typed(kind, value);
+    typed.as_str().map_or_else(|| typed.to_string(), safe)
+}
+
+pub(crate) fn current(Current { definition, value, count, distribution, .. }: &Current) -> String {
+    let percentile = |percent| {
+        distribution.as_ref()?.percentile(percent).map(|value| quantity(definition, value))
+    };
+    match (definition.kind, value) {
+        (MetricType::Histogram, _) if *count > 0 => {
+            percentile(50.0).zip(percentile(99.0)).map_or_else(
+                || format!("({count} values)"),
+                |(median, high)| format!("p50 {median} / p99 {high}"),
+            )
+        }
+        (_, None) => UNKNOWN.into(),
+        (MetricType::Timestamp, Some(Value::Integer(time))) => moment(*time, "%F %T"),
+        (_, Some(Value::Text(text))) if text.chars().count() > TEXT_SHOWN => {
+            text.chars().take(TEXT_SHOWN).chain(['…']).collect()
+        }
+        (MetricType::Bool | MetricType::Text, Some(other)) => self::value(definition.kind, other),
+        (_, Some(other)) => maybe(other.number().map(|number| quantity(definition, number))),
+    }
+}
+
 pub(crate) fn cores(cores: Option<f64>) -> String {
     maybe(cores.map(|cores| format!("{cores:.2}")))
 }
@@ -91,6 +144,14 @@ mod tests {
     #[test]
     fn control_characters_are_spelled_out_and_accents_are_not() {
         assert_eq!(safe("é\n\u{1b}[31m\u{9b}\u{202e}"), r"é\n\u{1b}[31m\u{9b}\u{202e}");
+    }
+
+    #[test]
+    fn numbers_keep_five_digits_or_all_whole_ones() {
+        assert_eq!(
+            [0.0, 0.123456, -2.5, 1234567.0, 1.5e-7, 3e20].map(number),
+            ["0", "0.12346", "-2.5", "1234567", "1.5e-7", "3e20"]
+        );
     }
 
     #[test]

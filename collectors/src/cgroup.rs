@@ -1,4 +1,4 @@
-//! The limits of the cgroups that enclose this process, and what they have done. Read-only.
+//! The limits of the cgroups that enclose a process, and what they have done. Read-only.
 //!
 //! A machine can have each controller in either version of cgroups, and a limit on any ancestor.
 
@@ -26,9 +26,10 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    pub fn enclosing() -> Self {
-        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        Self::from_lists(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"))
+    pub fn of(pid: u32) -> Self {
+        let read =
+            |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+        Self::from_lists(&read(&format!("/proc/{pid}/cgroup")), &read("/proc/self/mountinfo"))
     }
 
     fn from_lists(memberships: &str, mounts: &str) -> Self {

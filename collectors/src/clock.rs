@@ -35,6 +35,10 @@ impl Clock {
         self.zero + always(ClockId::CLOCK_MONOTONIC)
     }
 
+    pub(crate) fn monotonic(&self, time: Nanos) -> u64 {
+        (time - self.zero) as u64
+    }
+
     /// The time of a stamp on a perf or connector record.
     pub(crate) fn of_record(&self, stamp: u64) -> Nanos {
         self.zero + self.shift + stamp as Nanos

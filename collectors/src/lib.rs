@@ -7,6 +7,7 @@ mod cgroup;
 mod change;
 mod clock;
 mod collector;
+mod gpu;
 mod memory;
 mod netlink;
 mod node;
@@ -14,6 +15,7 @@ mod perf;
 mod probe;
 mod proc;
 mod ptrace;
+mod push;
 mod sampler;
 mod sources;
 mod tree;
@@ -22,7 +24,9 @@ mod wait;
 pub use cgroup::Cgroup;
 pub use clock::Clock;
 pub use collector::{Collector, Notice};
+pub use node::total_memory as node_memory;
 pub use probe::{Check, Probe};
+pub use push::{Harvest, Segment};
 pub use sources::{Options, Tracker};
 
 /// A process or thread id, as this process's pid namespace numbers them.

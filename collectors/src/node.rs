@@ -57,3 +57,7 @@ fn memory() -> Option<[(Metric, i64); 2]> {
         (Metric::NODE_MEMORY_AVAILABLE, available),
     ])
 }
+
+pub fn total_memory() -> Option<i64> {
+    Some(memory()?.iter().map(|(_, bytes)| bytes).sum())
+}

@@ -201,7 +201,7 @@ impl Sampler {
         tree.rename(pid, stat.comm.clone());
     }
 
-    fn started(&self, stat: &Stat) -> Nanos {
+    pub(crate) fn started(&self, stat: &Stat) -> Nanos {
         self.clock.of_start(proc::ticks(stat.starttime))
     }
 

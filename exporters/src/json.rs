@@ -1,8 +1,11 @@
 //! Times, metrics and events as users see them in JSON: RFC 3339, and names that carry units.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 use xjob_schemas::{
-    Body, Exit, Measure, Message, Metric, Nanos, Program, UnitEnded, Values, seconds,
+    Body, Current, Definition, Exit, Firing, JobId, Measure, Message, Metric, MetricType, Nanos,
+    Program, UnitEnded, UnitId, Value as Pushed, Values, seconds,
 };
 
 /// What is reported of every thread, process and unit, if only as null.
@@ -61,22 +64,71 @@ pub fn program(program: &Program) -> Value {
     json!({"name": program.name, "processes": program.processes, "cpu_s": seconds(program.cpu), "peak_memory_bytes": program.peak_memory_bytes})
 }
 
+/// A pushed value, without regard to its metric's type. A whole number has no fraction.
+pub fn plain(value: &Pushed) -> Value {
+    match *value {
+        Pushed::Integer(whole) => whole.into(),
+        Pushed::Float(number) if number.fract() == 0.0 && number.abs() < 1e15 => {
+            (number as i64).into()
+        }
+        Pushed::Float(number) => number.into(),
+        Pushed::Text(ref text) => text.as_str().into(),
+    }
+}
+
+pub fn typed(kind: MetricType, value: &Pushed) -> Value {
+    match (kind, value) {
+        (MetricType::Bool, &Pushed::Integer(flag)) => (flag != 0).into(),
+        (MetricType::Timestamp, &Pushed::Integer(moment)) => time(moment).into(),
+        _ => plain(value),
+    }
+}
+
+pub fn current(Current { definition, value, time: at, count, distribution }: &Current) -> Value {
+    let Definition { name, kind, scope, unit, description, step } = definition;
+    let (shown, at) =
+        (value.as_ref().map(|value| typed(*kind, value)), value.as_ref().map(|_| time(*at)));
+    let mut all = json!({"name": name, "type": kind, "scope": scope, "unit": unit, "description": description, "step": step, "value": shown, "time": at, "count": count});
+    if let Some(distribution) = distribution {
+        all["mean"] = distribution.mean().into();
+        for (name, percent) in
+            [("min", 0.0), ("p50", 50.0), ("p90", 90.0), ("p99", 99.0), ("max", 100.0)]
+        {
+            all[name] = distribution.percentile(percent).into();
+        }
+    }
+    all
+}
+
+pub fn currents(metrics: &BTreeMap<String, Current>) -> Map<String, Value> {
+    metrics.iter().map(|(name, metric)| (name.clone(), current(metric))).collect()
+}
+
+pub fn firing(job: JobId, unit: UnitId, at: Nanos, firing: &Firing) -> Value {
+    let Firing { rule_id, rule, number, metric, value, pid, suppressed } = firing;
+    json!({"time": time(at), "job": job, "unit": unit, "rule": rule, "rule_id": rule_id, "number": number, "metric": metric, "value": plain(value), "pid": pid, "suppressed": suppressed})
+}
+
 fn ending(report: &UnitEnded) -> Value {
     json!({
-        "exit_code": report.exit.and_then(Exit::code),
-        "signal": report.exit.and_then(Exit::signal),
-        "error": report.error,
-        "totals": totals(report.wall, &report.totals),
-        "programs": report.programs.iter().map(program).collect::<Vec<_>>(),
-        "left_behind": report.left_behind,
-        "throttled_s": report.cgroup.throttled.map(seconds),
-        "oom_kills": report.cgroup.oom_kills,
-    })
+           "exit_code": report.exit.and_then(Exit::code),
+           "signal": report.exit.and_then(Exit::signal),
+           "error": report.error,
+           "totals": totals(report.wall, &report.totals),
+           "programs": report.programs.iter().map(program).collect::<Vec<_>>(),
+           "left_behind": report.left_behind,
+           "throttled_s": report.cgroup.throttled.map(seconds),
+           "oom_kills": report.cgroup.oom_kills,
+    "cancelled": report.cancelled,
+    "metrics": currents(&report.metrics),
+    "refused": report.refused,
+    "idle_rules": report.idle_rules,
+       })
 }
 
 /// The fields that are particular to an event's kind.
-pub(crate) fn details(body: &Body) -> Value {
-    match body {
+pub(crate) fn details(message: &Message) -> Value {
+    match &message.body {
         Body::JobCreated(job) => {
             json!({"name": job.name, "owner": job.owner, "tags": job.tags, "expected_units": job.units})
         }
@@ -93,13 +145,24 @@ pub(crate) fn details(body: &Body) -> Value {
         }),
         Body::TrackingDegraded { reason, sampled } => json!({"reason": reason, "sampled": sampled}),
         Body::UnitEnded(report) | Body::UnitLost(report) => ending(report),
+        Body::IntervalChanged { interval } => json!({"interval_s": seconds(*interval)}),
+        Body::RuleAdded { rule_id, rule } => json!({"rule_id": rule_id, "rule": rule}),
+        Body::RuleRemoved { rule_id } => json!({"rule_id": rule_id}),
+        Body::RuleFired(fired) => firing(message.job, message.unit, message.time, fired),
+        Body::ActionDone { rule_id, number, ok, detail } => {
+            json!({"rule_id": rule_id, "number": number, "ok": ok, "detail": detail})
+        }
+        Body::BufferAlmostFull { buffer, held, size } => {
+            json!({"metric": buffer.metric, "reader": buffer.reader, "held": held, "size": size})
+        }
+        Body::BufferLeft { buffer, .. } | Body::BufferTaken { buffer } => json!(buffer),
         _ => json!({}),
     }
 }
 
 pub fn event(message: &Message) -> Value {
     let mut event = json!({"time": time(message.time), "job": message.job, "unit": message.unit, "kind": message.body.kind()});
-    if let (Some(event), Value::Object(details)) = (event.as_object_mut(), details(&message.body)) {
+    if let (Some(event), Value::Object(details)) = (event.as_object_mut(), details(message)) {
         event.extend(details);
     }
     event

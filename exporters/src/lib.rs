@@ -7,6 +7,7 @@ mod arrow;
 pub mod json;
 mod output;
 mod paraver;
+mod perfetto;
 mod tables;
 
 use std::collections::HashMap;
@@ -15,8 +16,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use xjob_aggregator::{JobState, Sequence, UnitFold, UnitState};
 use xjob_schemas::{
-    Body, Filter, LiveProcess, LiveThread, Message, Nanos, ProcessRecord, Row, Stream,
-    ThreadRecord, UnitId,
+    Body, Definition, Filter, LiveProcess, LiveThread, Message, Nanos, ProcessRecord, Region, Row,
+    Series, Stream, ThreadRecord, UnitId,
 };
 
 pub use output::Output;
@@ -29,6 +30,7 @@ pub enum Format {
     Paraver,
     Arrow,
     Parquet,
+    Perfetto,
 }
 
 impl Format {
@@ -37,8 +39,9 @@ impl Format {
             Some("prv") => Self::Paraver,
             Some("arrow") => Self::Arrow,
             Some("parquet") => Self::Parquet,
+            Some("pftrace") => Self::Perfetto,
             _ => bail!(
-                "cannot tell the format of {path:?}: its name must end in .prv, .arrow or .parquet"
+                "cannot tell the format of {path:?}: its name must end in .prv, .arrow, .parquet or .pftrace"
             ),
         })
     }
@@ -50,6 +53,7 @@ pub enum Table {
     Samples,
     Processes,
     Events,
+    Regions,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +61,25 @@ struct Unit<'a> {
     job: &'a JobState,
     id: UnitId,
     state: &'a UnitState,
+}
+
+impl Unit<'_> {
+    /// What tells its rows from those of the job's other units.
+    fn prefix(&self) -> String {
+        match self.state.spec.rank {
+            Some(rank) => format!("rank {rank}: "),
+            None if self.job.units.len() > 1 => format!("unit {}: ", self.id),
+            None => String::new(),
+        }
+    }
+}
+
+/// A pushed value where there are only numbers. A timestamp is in seconds since the epoch.
+fn number(definition: &Definition, value: &xjob_schemas::Value) -> Option<f64> {
+    Some(
+        value.number()?
+            / if definition.kind == xjob_schemas::MetricType::Timestamp { 1e9 } else { 1.0 },
+    )
 }
 
 /// Is told of one unit after another. A task is over when it ends, or when its unit's samples do.
@@ -73,6 +96,14 @@ trait Sink {
         Ok(())
     }
 
+    fn series(&mut self, _unit: Unit, _definition: &Definition, _series: &Series) -> Result<()> {
+        Ok(())
+    }
+
+    fn region(&mut self, _unit: Unit, _region: &Region) -> Result<()> {
+        Ok(())
+    }
+
     fn thread_over(&mut self, _thread: &LiveThread, _at: Nanos) -> Result<()> {
         Ok(())
     }
@@ -81,7 +112,7 @@ trait Sink {
         Ok(())
     }
 
-    fn end(&mut self) -> Result<()> {
+    fn end(&mut self, _unit: Unit) -> Result<()> {
         Ok(())
     }
 }
@@ -99,6 +130,11 @@ pub fn export(jobs: &[JobState], source: &mut Source, path: &Path, table: Table)
     let format = Format::of(path)?;
     if format == Format::Paraver {
         let mut trace = paraver::Trace::create(path)?;
+        let unread = feed(jobs, source, &mut trace)?;
+        return trace.finish().map(|()| unread);
+    }
+    if format == Format::Perfetto {
+        let mut trace = perfetto::Trace::create(path)?;
         let unread = feed(jobs, source, &mut trace)?;
         return trace.finish().map(|()| unread);
     }
@@ -177,6 +213,16 @@ fn feed_unit(unit: Unit, source: &mut Source, sink: &mut dyn Sink) -> Result<u64
                     }
                 }
             }
+            Body::MetricSamples(pushed) => {
+                for (definition, series) in pushed
+                    .series
+                    .iter()
+                    .filter_map(|series| Some((pushed.definitions.get(series.metric)?, series)))
+                {
+                    sink.series(unit, definition, series)?;
+                }
+                pushed.regions.iter().try_for_each(|region| sink.region(unit, region))?;
+            }
             _ => {}
         }
         threads.iter().try_for_each(|thread| {
@@ -192,6 +238,6 @@ fn feed_unit(unit: Unit, source: &mut Source, sink: &mut dyn Sink) -> Result<u64
         .processes
         .values()
         .try_for_each(|process| sink.process_over(unit, process, end))?;
-    sink.end()?;
+    sink.end(unit)?;
     Ok(fold.unread(unit.state.ending.as_ref().map_or(0, |ending| ending.report.last_samples)))
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use xjob_aggregator::JobState;
 use xjob_schemas::{
-    Exit, LiveProcess, Measure, Message, Metric, Nanos, ProcessRecord, Row, ThreadRecord,
+    Definition, Exit, LiveProcess, Measure, Message, Metric, Nanos, ProcessRecord, Region, Row,
+    Series, ThreadRecord, Value,
 };
 
 use crate::arrow::{Cell, TableFile};
@@ -20,6 +21,14 @@ struct Place {
     unit: u32,
     rank: Option<u32>,
     node: Option<String>,
+}
+
+/// The process or thread that a sample is of. All `None` for the unit.
+#[derive(Clone, Copy, Default)]
+struct Task {
+    process: Option<u32>,
+    pid: Option<u32>,
+    tid: Option<u32>,
 }
 
 fn integer(number: Option<impl Into<i64>>) -> Cell<'static> {
@@ -48,28 +57,41 @@ impl Place {
     fn sample<'a>(
         &'a self,
         time: Nanos,
-        process: Option<&ProcessRecord>,
-        tid: Option<u32>,
+        task: Task,
         metric: &'a str,
-        value: f64,
-    ) -> [Named<'a>; 9] {
+        value: Option<f64>,
+        text: Option<&'a str>,
+    ) -> [Named<'a>; 10] {
         let [job, node, unit] = self.cells();
         [
             ("time", Cell::Time(Some(time))),
             job,
             node,
             unit,
-            ("process", integer(process.map(|process| process.id))),
-            ("pid", integer(process.map(|process| process.pid))),
-            ("tid", integer(tid)),
+            ("process", integer(task.process)),
+            ("pid", integer(task.pid)),
+            ("tid", integer(task.tid)),
             ("metric", Cell::Text(Some(metric))),
-            ("value", Cell::Float(Some(value))),
+            ("value", Cell::Float(value)),
+            ("text", Cell::Text(text)),
         ]
+    }
+
+    fn region<'a>(&'a self, region: &'a Region) -> impl Iterator<Item = Named<'a>> {
+        self.cells().into_iter().chain([
+            ("process", integer(Some(region.process))),
+            ("pid", integer(Some(region.pid))),
+            ("tid", integer(Some(region.tid))),
+            ("name", Cell::Text(Some(&region.name))),
+            ("depth", integer(Some(region.depth))),
+            ("started", Cell::Time(Some(region.started))),
+            ("ended", Cell::Time(Some(region.ended))),
+        ])
     }
 
     fn process<'a>(
         &'a self,
-        LiveProcess { record, latest }: &'a LiveProcess,
+        LiveProcess { record, latest, .. }: &'a LiveProcess,
     ) -> impl Iterator<Item = Named<'a>> {
         let identity = [
             ("rank", integer(self.rank)),
@@ -126,11 +148,12 @@ impl Writer {
         let (output, place) = (Output::create(path)?, Place::default());
         let file = match table {
             Table::Samples => {
-                TableFile::create(output, format, place.sample(0, None, None, "", 0.0))
+                TableFile::create(output, format, place.sample(0, Task::default(), "", None, None))
             }
             Table::Processes => {
                 TableFile::create(output, format, place.process(&LiveProcess::default()))
             }
+            Table::Regions => TableFile::create(output, format, place.region(&Region::default())),
             Table::Events => TableFile::create(output, format, place.event(0, "", "")),
         }?;
         Ok(Self { table, place, file })
@@ -140,7 +163,7 @@ impl Writer {
         self.file.push(Place::of(job, message.unit).event(
             message.time,
             message.body.kind(),
-            &json::details(&message.body).to_string(),
+            &json::details(message).to_string(),
         ))
     }
 
@@ -166,15 +189,47 @@ impl Sink for Writer {
             .iter()
             .filter(|_| self.table == Table::Samples)
             .filter_map(|(metric, value)| Some((metric.info()?, value)));
+        let task = Task {
+            process: process.map(|process| process.id),
+            pid: process.map(|process| process.pid),
+            tid: thread.map(|thread| thread.tid),
+        };
         known.try_for_each(|(info, value)| {
             self.file.push(self.place.sample(
                 row.time,
-                process,
-                thread.map(|thread| thread.tid),
+                task,
                 info.name,
-                info.scale(value),
+                Some(info.scale(value)),
+                None,
             ))
         })
+    }
+
+    fn series(&mut self, _: Unit, definition: &Definition, series: &Series) -> Result<()> {
+        let task = Task { process: series.pid.map(|_| series.process), pid: series.pid, tid: None };
+        series
+            .times
+            .iter()
+            .zip(&series.values)
+            .filter(|_| self.table == Table::Samples)
+            .try_for_each(|(&time, value)| {
+                let text = if let Value::Text(text) = value { Some(text.as_str()) } else { None };
+                self.file.push(self.place.sample(
+                    time,
+                    task,
+                    &definition.name,
+                    crate::number(definition, value),
+                    text,
+                ))
+            })
+    }
+
+    fn region(&mut self, _: Unit, region: &Region) -> Result<()> {
+        if self.table == Table::Regions {
+            self.file.push(self.place.region(region))
+        } else {
+            Ok(())
+        }
     }
 
     fn process_over(&mut self, _: Unit, process: &LiveProcess, _: Nanos) -> Result<()> {

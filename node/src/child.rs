@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::{CString, OsStr, OsString};
+use std::io::PipeWriter;
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -18,7 +19,8 @@ use crate::Inherited;
 pub(crate) struct Child {
     pub pid: Pid,
     /// Shutting this down lets the child go. If its `exec` fails, the error comes back on it.
-    gate: UnixStream,
+    gate: Option<UnixStream>,
+    program: OsString,
 }
 
 impl Child {
@@ -27,6 +29,7 @@ impl Child {
         command: &[OsString],
         variables: &[(&str, String)],
         inherited: &Inherited,
+        output: Option<[PipeWriter; 2]>,
     ) -> Result<Self> {
         let arguments = command
             .iter()
@@ -41,10 +44,15 @@ impl Child {
         let (gate, held) = UnixStream::pair().context("cannot start a process")?;
         // SAFETY: with one thread, the child can do all that the parent can.
         match unsafe { fork() }.context("cannot start a process")? {
-            ForkResult::Parent { child } => Ok(Self { pid: child, gate }),
+            ForkResult::Parent { child } => {
+                Ok(Self { pid: child, gate: Some(gate), program: command[0].clone() })
+            }
             ForkResult::Child => {
                 drop(gate);
                 while recv(held.as_raw_fd(), &mut [0], MsgFlags::empty()) == Err(Errno::EINTR) {}
+                let _ = output.map(|[out, err]| {
+                    nix::unistd::dup2_stdout(out).and(nix::unistd::dup2_stderr(err))
+                });
                 inherited.restore();
                 let Err(error) = execvpe(&arguments[0], &arguments, &environment);
                 let _ =
@@ -55,14 +63,38 @@ impl Child {
         }
     }
 
+    /// For a process that is running already. It is no child of ours, so nothing tells how it ends.
+    pub(crate) fn adopt(pid: u32) -> Result<(Self, Vec<OsString>)> {
+        let read = |file| std::fs::read(format!("/proc/{pid}/{file}")).ok();
+        let is_process = read("status").is_some_and(|status| {
+            String::from_utf8_lossy(&status).contains(&format!("\nTgid:\t{pid}\n"))
+        });
+        let words = read("cmdline")
+            .filter(|words| is_process && !words.is_empty())
+            .with_context(|| format!("there is no running process {pid}"))?;
+        let words = words
+            .strip_suffix(&[0])
+            .unwrap_or(&words)
+            .split(|&byte| byte == 0)
+            .map(|word| OsStr::from_bytes(word).into());
+        Ok((
+            Self { pid: Pid::from_raw(pid as i32), gate: None, program: OsString::new() },
+            words.collect(),
+        ))
+    }
+
+    pub(crate) fn is_adopted(&self) -> bool {
+        self.gate.is_none()
+    }
+
     pub(crate) fn release(&self) {
-        let _ = self.gate.shutdown(Shutdown::Write);
+        let _ = self.gate.as_ref().map(|gate| gate.shutdown(Shutdown::Write));
     }
 
     /// Why the command did not start, once the child has ended.
-    pub(crate) fn failure(&self, program: &OsStr) -> Option<String> {
-        let mut code = [0; 4];
-        recv(self.gate.as_raw_fd(), &mut code, MsgFlags::MSG_DONTWAIT)
+    pub(crate) fn failure(&self) -> Option<String> {
+        let (mut code, program) = ([0; 4], &self.program);
+        recv(self.gate.as_ref()?.as_raw_fd(), &mut code, MsgFlags::MSG_DONTWAIT)
             .ok()
             .filter(|&length| length == code.len())?;
         let cause = match Errno::from_raw(i32::from_ne_bytes(code)) {

@@ -14,7 +14,7 @@ use xjob_store::{Error, Location, Log, Record, Result, Spool, SpoolName, SpoolRe
 
 use crate::{recover, warn};
 
-const MEMORY_BYTES: usize = 8 << 20;
+const MEMORY_BYTES: usize = 32 << 20;
 const SPOOL_BYTES: u64 = 1 << 30;
 /// A spool that has been delivered is emptied once it is this large.
 const REUSE_BYTES: u64 = 256 << 10;
@@ -220,6 +220,19 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
         .is_ok()
 }
 
+/// Lets any thread wait for the outbox.
+pub(crate) struct Waiter(Option<Arc<Shared>>);
+
+impl Waiter {
+    /// Gives the log a moment to be opened and to take what was sent, unless it is known to fail.
+    pub(crate) fn settle(&self, patience: Duration) -> bool {
+        let settled = |state: &State| {
+            state.tried && state.is_placed() && (state.failing || !state.has_backlog())
+        };
+        self.0.as_ref().is_some_and(|shared| settled(&shared.wait(patience, settled)))
+    }
+}
+
 pub struct Outbox {
     shared: Arc<Shared>,
     running: bool,
@@ -248,12 +261,8 @@ impl Outbox {
         self.shared.lock().dropped
     }
 
-    /// Gives the log a moment to be opened and to take what was sent, unless it is known to fail.
-    pub(crate) fn settle(&self, patience: Duration) -> bool {
-        let settled = |state: &State| {
-            state.tried && state.is_placed() && (state.failing || !state.has_backlog())
-        };
-        self.running && settled(&self.shared.wait(patience, settled))
+    pub(crate) fn waiter(&self) -> Waiter {
+        Waiter(self.running.then(|| self.shared.clone()))
     }
 
     /// Waits briefly for the last records to be delivered.

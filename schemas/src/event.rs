@@ -1,8 +1,10 @@
 //! The bodies of the events stream: the lifecycle of jobs and units.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Nanos, Values};
+use crate::{Current, Nanos, Values};
 
 /// Every unit of a job writes one. The first counts; later ones add their tags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,7 +83,7 @@ impl Exit {
 /// Closes a unit. It carries the totals, so that they outlive the samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UnitEnded {
-    /// Unknown if the unit was lost.
+    /// Unknown if the unit was lost, or adopted while it ran.
     pub exit: Option<Exit>,
     /// Why the command could not be started.
     pub error: Option<String>,
@@ -96,6 +98,17 @@ pub struct UnitEnded {
     pub last_samples: u64,
     /// Messages of that stream that the supervisor had nowhere to put.
     pub dropped_messages: u64,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, Current>,
+    /// How many pushed values were not taken, by cause.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refused: BTreeMap<String, u64>,
+    /// The rules whose metric never had a value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub idle_rules: Vec<String>,
+    /// A rule cancelled it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cancelled: bool,
 }
 
 /// What all processes of one name cost.

@@ -2,14 +2,19 @@
 //!
 //! `docs/formats.md` specifies what these types store, and `tests/golden/` pins the bytes.
 
+mod custom;
 mod event;
 mod id;
 mod message;
 mod metric;
 mod readings;
+mod request;
 mod samples;
 mod subject;
 
+pub use custom::{
+    Current, Definition, Distribution, MetricType, Pushed, Region, Scope, Series, Value,
+};
 pub use event::{
     CgroupReport, Exit, JobCreated, Leftover, Program, Tracking, UnitEnded, UnitStarted,
 };
@@ -19,6 +24,7 @@ pub use metric::{Kind, Measure, Metric, MetricInfo, Values};
 pub use readings::{
     Checkpoint, Latest, LiveProcess, LiveThread, ProcessRecord, Readings, ThreadRecord,
 };
+pub use request::{BufferName, Drained, Firing, Reply, Request, Setting, socket_name};
 pub use samples::{Row, Samples};
 pub use subject::{Filter, Stream, Subject, Topic};
 

@@ -6,8 +6,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Checkpoint, JobCreated, JobId, Nanos, Readings, Samples, Stream, Subject, Topic, UnitEnded,
-    UnitId, UnitStarted, WriterId,
+    BufferName, Checkpoint, Drained, Firing, JobCreated, JobId, Nanos, Pushed, Readings, Reply,
+    Request, Samples, Stream, Subject, Topic, UnitEnded, UnitId, UnitStarted, WriterId,
 };
 
 /// Raised only for a change that older readers would misread. New kinds and fields need none.
@@ -71,6 +71,20 @@ bodies! {
     "unit_ended" Events Unit UnitEnded(UnitEnded),
     /// A write-once claim that the supervisor died, with the totals of its last samples.
     "unit_lost" Events Lost UnitLost(UnitEnded),
+    /// For a supervisor on another host, which answers with the same id.
+    "requested" Events Request Requested { id: u64, request: Request },
+    "answered" Events Answer Answered { id: u64, reply: Reply },
+    "interval_changed" Events Unit IntervalChanged { interval: Nanos },
+    "rule_added" Events Unit RuleAdded { rule_id: String, rule: String },
+    "rule_removed" Events Unit RuleRemoved { rule_id: String },
+    "rule_fired" Events Firing RuleFired(Firing),
+    /// The result of the action of one firing.
+    "action_done" Events Unit ActionDone { rule_id: String, number: u64, ok: bool, detail: String },
+    "buffer_almost_full" Events Unit BufferAlmostFull { buffer: BufferName, held: u32, size: u32 },
+    /// What a buffer held when its unit ended; and that a reader has since taken that.
+    "buffer_left" Events Buffer BufferLeft { buffer: BufferName, drained: Drained },
+    "buffer_taken" Events Buffer BufferTaken { buffer: BufferName },
+    "metric_samples" Samples Metric MetricSamples(Pushed),
     /// Two rows: the unit's CPU time at the tick before, and all that is known of it now.
     "unit_samples" Samples Unit UnitSamples(Samples),
     "process_samples" Samples Process ProcessSamples(Readings),

@@ -93,6 +93,9 @@ metrics! {
     21 THREADS "threads" Counter Count "Threads that ever lived, main threads included";
     22 UNATTRIBUTED_CPU "unattributed_cpu_s" Gauge Time "CPU time that could not be given to a process";
     23 LOST_EVENTS "lost_events" Counter Count "Kernel records that were lost";
+    24 GPU_MEMORY "gpu_memory_bytes" Gauge Bytes "GPU memory held";
+    25 GPU_USE "gpu_use" Gauge Milli "How busy the GPUs that the unit is on are, in GPUs";
+    26 GPU_POWER "gpu_power_watts" Gauge Milli "Power drawn by the GPUs that the unit is on";
     32 TASK_CLOCK "task_clock_s" Counter Time "perf: time on a CPU";
     33 PAGE_FAULTS "page_faults" Counter Count "perf: page faults in user mode";
     34 CYCLES "cycles" Counter Count "perf: cycles in user mode";

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Exit, Nanos, Program, Samples, TaskId, Values};
+use crate::{Current, Exit, Nanos, Program, Samples, TaskId, Value, Values};
 
 /// What changed since the writer's last message. A record replaces any earlier one of its id,
 /// and the last samples of a task travel with the record of its end.
@@ -64,12 +64,24 @@ pub struct Checkpoint {
     pub threads: BTreeMap<TaskId, LiveThread>,
     /// What the processes that have ended cost, by name.
     pub programs: BTreeMap<String, Program>,
+    /// The pushed metrics, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, Current>,
+    /// Each living process's last value of each; of a histogram, how many it has recorded.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub own_values: BTreeMap<TaskId, BTreeMap<String, Value>>,
+    /// How many pushed values were not taken, by cause.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refused: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LiveProcess {
     pub record: ProcessRecord,
     pub latest: Latest,
+    /// Its part of [`Checkpoint::own_values`], once the fold has handed it out.
+    #[serde(skip)]
+    pub own_values: BTreeMap<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -30,7 +30,7 @@ type Stored = (Vec<i64>, Vec<i64>, Vec<i64>, Vec<Column>);
 /// A metric, the rows that have it (empty when all do), and its values in those rows.
 type Column = (Metric, Vec<i64>, Vec<i64>);
 
-fn differences(values: impl IntoIterator<Item = i64>) -> Vec<i64> {
+pub(crate) fn differences(values: impl IntoIterator<Item = i64>) -> Vec<i64> {
     let mut last = 0;
     values
         .into_iter()
@@ -38,7 +38,7 @@ fn differences(values: impl IntoIterator<Item = i64>) -> Vec<i64> {
         .collect()
 }
 
-fn sums(differences: Vec<i64>) -> impl Iterator<Item = i64> {
+pub(crate) fn sums(differences: Vec<i64>) -> impl Iterator<Item = i64> {
     differences.into_iter().scan(0_i64, |sum, difference| {
         *sum = sum.wrapping_add(difference);
         Some(*sum)

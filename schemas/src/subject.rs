@@ -42,6 +42,11 @@ pub enum Topic {
     Checkpoint,
     Seat,
     Lost,
+    Metric,
+    Request,
+    Answer,
+    Firing,
+    Buffer,
 }
 
 impl Topic {
@@ -53,6 +58,11 @@ impl Topic {
             Self::Checkpoint => "checkpoint",
             Self::Seat => "seat",
             Self::Lost => "lost",
+            Self::Metric => "metric",
+            Self::Request => "request",
+            Self::Answer => "answer",
+            Self::Firing => "firing",
+            Self::Buffer => "buffer",
         }
     }
 }

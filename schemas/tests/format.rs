@@ -30,7 +30,7 @@ fn examples() -> Vec<Body> {
         left_behind: vec![Leftover { pid: 44, name: "sleep".into() }],
         cgroup: CgroupReport { throttled: Some(MILLISECOND), oom_kills: Some(0) },
         last_samples: 8,
-        dropped_messages: 0,
+        ..UnitEnded::default()
     };
     let process = ProcessRecord {
         id: 2,
@@ -56,6 +56,7 @@ fn examples() -> Vec<Body> {
     };
     let row = |time, process, thread, values| Row { time, process, thread, values };
     let latest = Latest { values: totals.clone(), cpu_read_at: Some(T0), cores: Some(1.5) };
+    let buffer = BufferName { metric: "loss".into(), reader: "plot".into() };
     vec![
         Body::UnitClaimed {},
         Body::JobCreated(JobCreated {
@@ -103,11 +104,77 @@ fn examples() -> Vec<Body> {
                 LiveProcess {
                     record: ProcessRecord { ended: None, exit: None, complete: false, ..process },
                     latest: latest.clone(),
+                    ..Default::default()
                 },
             )]
             .into(),
             threads: [(3, LiveThread { record: thread, latest })].into(),
             programs: [("cc1".into(), program)].into(),
+            ..Default::default()
+        }),
+        Body::Requested {
+            id: 9,
+            request: Request::SetMetric(Setting {
+                metric: "loss".into(),
+                value: "0.25".into(),
+                ..Default::default()
+            }),
+        },
+        Body::Answered { id: 9, reply: Reply::Refused("the value is not a number".into()) },
+        Body::IntervalChanged { interval: SECOND },
+        Body::RuleAdded { rule_id: "0a1b2c3d".into(), rule: "loss < 1".into() },
+        Body::RuleRemoved { rule_id: "0a1b2c3d".into() },
+        Body::RuleFired(Firing {
+            rule_id: "0a1b2c3d".into(),
+            rule: "loss < 1".into(),
+            number: 1,
+            metric: "loss".into(),
+            value: Value::Float(0.25),
+            pid: Some(41),
+            suppressed: 0,
+        }),
+        Body::ActionDone {
+            rule_id: "0a1b2c3d".into(),
+            number: 1,
+            ok: true,
+            detail: "exit code 0".into(),
+        },
+        Body::BufferAlmostFull { buffer: buffer.clone(), held: 8, size: 10 },
+        Body::BufferLeft {
+            buffer: buffer.clone(),
+            drained: Drained {
+                values: vec![(T0, Some(41), Value::Float(1.0))],
+                overwritten: 2,
+                ..Default::default()
+            },
+        },
+        Body::BufferTaken { buffer },
+        Body::MetricSamples(Pushed {
+            removed: vec!["old".into()],
+            definitions: vec![Definition {
+                name: "loss".into(),
+                scope: Scope::Process,
+                step: Some(0.5),
+                ..Default::default()
+            }],
+            series: vec![Series {
+                metric: 0,
+                process: 2,
+                pid: Some(41),
+                times: vec![T0, T0 + 5],
+                values: vec![Value::Float(1.0), Value::Float(0.25)],
+            }],
+            regions: vec![Region {
+                name: "epoch".into(),
+                process: 2,
+                pid: 41,
+                thread: 3,
+                tid: 42,
+                depth: 0,
+                started: T0,
+                ended: T0 + 9,
+            }],
+            refused: [("loss: the value is NaN or infinite".into(), 1)].into(),
         }),
     ]
 }
@@ -203,7 +270,7 @@ proptest! {
     }
 
     #[test]
-    fn a_message_cut_short_is_damaged(example in 0..11_usize, cut in any::<prop::sample::Index>()) {
+    fn a_message_cut_short_is_damaged(example in 0..22_usize, cut in any::<prop::sample::Index>()) {
         let bytes = message(examples().swap_remove(example)).encode();
         let result = Message::decode(&bytes[..cut.index(bytes.len())]);
         prop_assert!(matches!(result, Err(DecodeError::Damaged(_))));

@@ -32,6 +32,25 @@ impl Position {
     pub const START: Self = Self(0);
 }
 
+/// As text, a position is a token that users hand back.
+impl std::fmt::Display for Position {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::str::FromStr for Position {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse::<i64>()
+            .ok()
+            .and_then(|number| number.try_into().ok())
+            .map(Self)
+            .ok_or("it is not a position that xjob gave")
+    }
+}
+
 /// A message on its way into the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {

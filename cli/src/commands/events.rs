@@ -12,14 +12,14 @@ use crate::text::{self, duration, safe};
 
 pub(crate) fn events(args: EventsArgs, out: &mut dyn Write) -> Result<()> {
     let service = service()?;
-    service.events(one_job(&service, args.job)?.id, args.follow, |message| {
+    service.events(one_job(&service, args.job)?.id, args.follow, |message, _, _| {
         let line = if args.json {
             json::event(message).to_string()
         } else {
             let time = text::moment(message.time, "%F %T%.3f");
             safe(
                 format!(
-                    "{time}  unit {}  {:<17}  {}",
+                    "{time}  unit {}  {:<18}  {}",
                     message.unit,
                     message.body.kind(),
                     describe(&message.body)
@@ -28,7 +28,8 @@ pub(crate) fn events(args: EventsArgs, out: &mut dyn Write) -> Result<()> {
             )
         };
         writeln!(out, "{line}")?;
-        Ok(out.flush()?)
+        out.flush()?;
+        Ok(std::ops::ControlFlow::Continue(()))
     })
 }
 
@@ -52,8 +53,22 @@ fn describe(body: &Body) -> String {
             (_, Some(Exit::Signal(signal))) => {
                 format!("{}, {}", text::signal(signal), costs(report))
             }
+            (_, None) if matches!(body, Body::UnitEnded(_)) => costs(report),
             (_, None) => format!("its supervisor died after {}", costs(report)),
         },
+        Body::IntervalChanged { interval } => duration(Some(*interval)),
+        Body::RuleAdded { rule_id, rule } => format!("{rule_id}: {rule}"),
+        Body::RuleRemoved { rule_id } => rule_id.clone(),
+        Body::RuleFired(firing) => super::watch::describe(firing),
+        Body::ActionDone { rule_id, number, ok, detail } => {
+            format!("firing {number} of {rule_id}: {}{detail}", if *ok { "" } else { "failed: " })
+        }
+        Body::BufferAlmostFull { buffer, held, size } => {
+            format!("{} for {}: {held} of {size}", buffer.metric, buffer.reader)
+        }
+        Body::BufferLeft { buffer, .. } | Body::BufferTaken { buffer } => {
+            format!("{} for {}", buffer.metric, buffer.reader)
+        }
         _ => String::new(),
     }
 }

@@ -1,23 +1,34 @@
 //! `xjob ps`
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::io::Write;
 
-use anyhow::Result;
-use xjob_api::{Detail, JobView, ProcessView, TaskState, TaskView, UnitView};
-use xjob_schemas::Metric;
+use anyhow::{Result, ensure};
+use xjob_aggregator::watch::is_built_in;
+use xjob_api::{Detail, JobView};
 
 use super::{enclosing_job, print_json, service};
 use crate::args::{Level, PsArgs};
+use crate::listing::{
+    job_metrics, job_table, kernel_table, process_metrics, process_table, thread_table,
+};
 use crate::summary;
-use crate::table::Table;
-use crate::text::{self, bytes, cores, duration, maybe, safe};
+use crate::text::{self, safe};
 
-/// A chain of forks deeper than this is no longer indented.
-const DEEPEST: usize = 20;
-
-pub(crate) fn ps(args: PsArgs, out: &mut dyn Write) -> Result<()> {
+pub(crate) fn ps(mut args: PsArgs, out: &mut dyn Write) -> Result<()> {
     let service = service()?;
+    // In `ps --metrics JOB`, the flag has taken the job.
+    if args.job.is_none()
+        && let Some(word @ [name]) = args.metrics.as_deref()
+        && !is_built_in(name)
+        && service.find(word).is_ok_and(|jobs| {
+            name == "last"
+                || name.len() > 5
+                || jobs[0].spec.as_ref().is_some_and(|spec| spec.name == *name)
+        })
+    {
+        args.job = args.metrics.as_mut().and_then(Vec::pop);
+    }
     let named = args.job.or_else(|| enclosing_job().filter(|_| !args.all && args.tags.is_empty()));
     let level = args.level.unwrap_or(if named.is_some() { Level::Process } else { Level::Job });
     let jobs = match named {
@@ -26,18 +37,23 @@ pub(crate) fn ps(args: PsArgs, out: &mut dyn Write) -> Result<()> {
     };
     let threads = level == Level::Thread;
     let view = |job: &xjob_aggregator::JobState| match level {
-        Level::Job => service.view(job, Detail::Totals),
+        Level::Job if args.metrics.is_none() => service.view(job, Detail::Totals),
+        Level::Job => service.view(job, Detail::Live { threads }),
         _ if args.all || job.status(xjob_node::now()).has_ended() => {
             service.view(job, Detail::Whole { threads })
         }
         _ => service.view(job, Detail::Live { threads }),
     };
-    let jobs = jobs.iter().map(view).collect::<Result<Vec<_>>>()?;
+    let mut jobs = jobs.iter().map(view).collect::<Result<Vec<_>>>()?;
+    let metrics = args.metrics.map(|names| metric_names(names, &jobs)).transpose()?;
     if args.json {
+        jobs.iter_mut().filter(|_| level == Level::Job).for_each(|job| job.units = None);
         return print_json(out, &jobs);
     }
     if level == Level::Job || jobs.is_empty() {
-        return Ok(job_table(&jobs).write(out)?);
+        return Ok(metrics
+            .map_or_else(|| job_table(&jobs), |names| job_metrics(&jobs, &names))
+            .write(out)?);
     }
     let units = jobs.iter().flat_map(|job| job.units.iter().flatten().map(move |unit| (job, unit)));
     for (index, (job, unit)) in units.enumerate() {
@@ -57,9 +73,10 @@ pub(crate) fn ps(args: PsArgs, out: &mut dyn Write) -> Result<()> {
             summary::job_name(job),
             safe(&unit.node)
         )?;
-        match level {
-            Level::Thread => thread_table(unit),
-            Level::Kernel => kernel_table(unit),
+        match (level, &metrics) {
+            (Level::Thread, _) => thread_table(unit),
+            (Level::Kernel, _) => kernel_table(unit),
+            (_, Some(names)) => process_metrics(unit, names),
             _ => process_table(unit),
         }
         .write(out)?;
@@ -72,167 +89,18 @@ pub(crate) fn ps(args: PsArgs, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-fn job_table(jobs: &[JobView]) -> Table {
-    let mut table = Table::new(&[
-        "JOB", "STATE", "STARTED", ">WALL", ">CPU", ">CORES", ">MEMORY", ">PEAK", ">PROCS", "NAME",
-    ]);
-    for JobView { id, name, outcome, .. } in jobs {
-        let (total, now) = (|metric| outcome.usage.totals.get(metric), outcome.now.as_ref());
-        table.row([
-            id.to_string(),
-            text::word(outcome.state),
-            text::moment(outcome.started, "%b %d %H:%M"),
-            duration(Some(outcome.usage.wall())),
-            duration(total(Metric::CPU)),
-            cores(now.map_or(outcome.usage.cores(), |now| now.cores)),
-            bytes(now.and_then(|now| now.memory_bytes)),
-            bytes(total(Metric::PEAK_MEMORY)),
-            maybe(now.map_or(total(Metric::PROCESSES), |now| now.live_processes)),
-            name.clone(),
-        ]);
-    }
-    table
-}
-
-/// Each process after its parent, with the indent that shows its depth.
-fn tree(unit: &UnitView) -> Vec<(String, &ProcessView)> {
-    let listed: HashSet<_> = unit.processes.iter().map(|process| process.id).collect();
-    let mut children = HashMap::<_, Vec<_>>::new();
-    for process in unit.processes.iter().rev() {
-        children
-            .entry(process.parent.filter(|parent| listed.contains(parent)))
-            .or_default()
-            .push(process);
-    }
-    let mut below = |parent, depth: usize| {
-        children.remove(&parent).unwrap_or_default().into_iter().map(move |child| (depth, child))
-    };
-    let (mut stack, mut order) = (Vec::from_iter(below(None, 0)), Vec::new());
-    while let Some((depth, process)) = stack.pop() {
-        order.push(("  ".repeat(depth.min(DEEPEST)), process));
-        stack.extend(below(Some(process.id), depth + 1));
-    }
-    order
-}
-
-/// Its command line, led by its name if that is not the program's.
-fn title(process: &ProcessView) -> String {
-    let name = &process.task.name;
-    match &process.command {
-        Some(words)
-            if words.iter().take(2).any(|word| {
-                word.rsplit('/').next().is_some_and(|file| file.starts_with(name.as_str()))
-            }) =>
-        {
-            text::command(words)
-        }
-        Some(words) => format!("[{name}] {}", text::command(words)),
-        None => format!("[{name}]"),
-    }
-}
-
-/// A `+` marks a figure from the last sample of a process that then ran on until it ended.
-fn figure(process: &ProcessView, metric: Metric) -> String {
-    let value = process.task.values.get(metric);
-    let stale = value.is_some()
-        && process.task.ended.is_some()
-        && !process.complete
-        && metric != Metric::CPU
-        && !metric.is_perf();
-    text::metric(metric, value) + if stale { "+" } else { "" }
-}
-
-fn process_table(unit: &UnitView) -> Table {
-    let mut table = Table::new(&[
-        ">PID", "STATE", ">CORES", ">CPU", ">RSS", ">PSS", ">PEAK", ">READ", ">WRITTEN", "COMMAND",
-    ]);
-    for (indent, process) in tree(unit) {
-        let TaskView { state, values, .. } = &process.task;
-        let state = match (state, process.exit_code, process.signal) {
-            (Some(TaskState::Ended), Some(code), _) => format!("exit {code}"),
-            (Some(TaskState::Ended), _, Some(signal)) => text::signal(signal),
-            _ => text::word(state),
-        };
-        let sizes = [Metric::RSS, Metric::PSS, Metric::PEAK_MEMORY, Metric::READ, Metric::WRITTEN]
-            .map(|metric| figure(process, metric));
-        let first = [
-            process.pid.to_string(),
-            state,
-            cores(process.task.cores),
-            duration(values.get(Metric::CPU)),
-        ];
-        table.row(first.into_iter().chain(sizes).chain([indent + &title(process)]));
-    }
-    table
-}
-
-fn thread_table(unit: &UnitView) -> Table {
-    let mut table = Table::new(&[
-        ">PID", ">TID", "STATE", ">CORES", ">CPU", ">USER", ">SYSTEM", ">WAIT", ">READ",
-        ">WRITTEN", "NAME",
-    ]);
-    for (indent, process) in tree(unit) {
-        for thread in process.threads.iter().flatten() {
-            let TaskView { name, state, values, .. } = &thread.task;
-            let first = [
-                process.pid.to_string(),
-                thread.tid.to_string(),
-                text::word(state),
-                cores(thread.task.cores),
-            ];
-            let times = [Metric::CPU, Metric::USER, Metric::SYSTEM, Metric::CPU_WAIT]
-                .map(|metric| duration(values.get(metric)));
-            let sizes = [Metric::READ, Metric::WRITTEN].map(|metric| bytes(values.get(metric)));
-            table.row(
-                first.into_iter().chain(times).chain(sizes).chain([format!("{indent}{name}")]),
-            );
-        }
-    }
-    table
-}
-
-/// The unit's own row first. A perf counter that the unit does not have gets no column.
-fn kernel_table(unit: &UnitView) -> Table {
-    let totals = &unit.outcome.usage.totals;
-    let columns = [
-        (">CPU", Metric::CPU),
-        (">WAIT", Metric::CPU_WAIT),
-        (">MINFLT", Metric::MINOR_FAULTS),
-        (">MAJFLT", Metric::MAJOR_FAULTS),
-        (">YIELDS", Metric::VOLUNTARY_SWITCHES),
-        (">PREEMPTS", Metric::INVOLUNTARY_SWITCHES),
-        (">TASK-CLOCK", Metric::TASK_CLOCK),
-        (">PAGE-FAULTS", Metric::PAGE_FAULTS),
-        (">CYCLES", Metric::CYCLES),
-        (">INSTRUCTIONS", Metric::INSTRUCTIONS),
-        (">CACHE-MISSES", Metric::CACHE_MISSES),
-        (">BRANCH-MISSES", Metric::BRANCH_MISSES),
-    ];
-    let (headings, metrics): (Vec<_>, Vec<_>) = columns
-        .into_iter()
-        .filter(|&(_, metric)| !metric.is_perf() || totals.get(metric).is_some())
-        .unzip();
-    let mut table = Table::new(&[&[">PID"], &headings[..], &["NAME"]].concat());
-    let total = |metric| {
-        let partial = metric == Metric::CPU_WAIT
-            && !unit.reads_endings()
-            && totals.get(Metric::THREADS) > totals.get(Metric::LIVE_THREADS).max(Some(1));
-        text::metric(metric, totals.get(metric)) + if partial { "+" } else { "" }
-    };
-    table.row(
-        ["all".into()]
-            .into_iter()
-            .chain(metrics.iter().map(|&metric| total(metric)))
-            .chain([String::new()]),
-    );
-    for (indent, process) in tree(unit) {
-        let figures = metrics.iter().map(|&metric| figure(process, metric));
-        table.row(
-            [process.pid.to_string()]
-                .into_iter()
-                .chain(figures)
-                .chain([indent + &process.task.name]),
+fn metric_names(names: Vec<String>, jobs: &[JobView]) -> Result<Vec<String>> {
+    let pushed: BTreeSet<_> =
+        jobs.iter().flat_map(|job| job.outcome.usage.metrics.keys().cloned()).collect();
+    for name in &names {
+        ensure!(
+            jobs.is_empty() || is_built_in(name) || pushed.contains(name),
+            "there is no metric {name:?}; see `xjob metric list`"
         );
     }
-    table
+    Ok(if names.is_empty() {
+        ["cpu".into(), "memory".into()].into_iter().chain(pushed).collect()
+    } else {
+        names
+    })
 }

@@ -1,28 +1,53 @@
-//! `xjob run`
+//! `xjob run` and `xjob monitor`
 
 use std::io::{self, Write};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, raise};
 use xjob_api::{JobView, RunFiles};
-use xjob_node::{Finished, Inherited, LeftoverPolicy, Run, Tracker, TrackingOptions};
+use xjob_node::{Finished, Inherited, LeftoverPolicy, Run, Subject, Tracker, TrackingOptions};
 use xjob_schemas::Exit;
 use xjob_store::Location;
 
 use super::trace::with_progress;
-use crate::args::{self, RunArgs};
+use crate::args::{self, JobArgs, MonitorArgs, RunArgs};
 use crate::{RUN_FAILURE, complain, summary};
 
-/// Returns the job's exit code.
-pub(crate) fn run(args: RunArgs, inherited: &Inherited) -> Result<i32> {
-    let (location, files) =
-        (Location::from_env()?, RunFiles { summary: args.summary, trace: args.trace });
+/// With all that `run` and `monitor` have in common.
+fn plan(subject: Subject, args: JobArgs) -> Result<(Run, RunFiles)> {
+    let files = RunFiles { summary: args.summary, trace: args.trace };
     files.check()?;
     let run = Run {
-        command: args.command,
+        subject,
         name: args.name,
         tags: args.tags,
         interval: args.interval,
+        leftover: LeftoverPolicy::Leave,
+        tracking: TrackingOptions { tracker: Tracker::Poll, process_counters: false },
+        key: None,
+        units: None,
+        rules: args.rules,
+        patterns: args.patterns,
+        pattern_file: args.match_file,
+        statsd: args.statsd,
+        keep_records: files.are_wanted(),
+    };
+    Ok((run, files))
+}
+
+pub(crate) fn monitor(args: MonitorArgs, inherited: &Inherited) -> Result<()> {
+    let (location, quiet) = (Location::from_env()?, args.common.quiet);
+    let (run, files) = plan(Subject::Process(args.pid), args.common)?;
+    let finished = run.supervise(&location, inherited)?;
+    report(&finished, quiet);
+    with_progress(|progress| files.write(&location, &finished, progress))
+}
+
+/// Returns the job's exit code.
+pub(crate) fn run(args: RunArgs, inherited: &Inherited) -> Result<i32> {
+    let (location, quiet) = (Location::from_env()?, args.common.quiet);
+    let (run, files) = plan(Subject::Command(args.command), args.common)?;
+    let run = Run {
         leftover: match args.leftover {
             args::Leftover::Leave => LeftoverPolicy::Leave,
             args::Leftover::Wait => LeftoverPolicy::Wait,
@@ -38,20 +63,22 @@ pub(crate) fn run(args: RunArgs, inherited: &Inherited) -> Result<i32> {
         },
         key: args.job,
         units: args.units,
-        keep_records: files.are_wanted(),
+        ..run
     };
     let finished = run.supervise(&location, inherited)?;
-    report(&finished, args.quiet);
+    report(&finished, quiet);
     let written = with_progress(|progress| files.write(&location, &finished, progress))
         .inspect_err(|error| complain(&format!("{error:#}")));
     let Finished { exit, interrupted, outbox, .. } = finished;
     drop(outbox);
     // A shell stops its script or loop only if the command died of the Ctrl-C, so die of it too.
-    if interrupted && exit == Exit::Signal(libc::SIGINT) {
+    if interrupted && exit == Some(Exit::Signal(libc::SIGINT)) {
         let _ = raise(Signal::SIGINT);
     }
     // A job's own failure says more than ours.
-    Ok(if written.is_err() && exit == Exit::Code(0) { RUN_FAILURE } else { exit.shell_status() })
+    Ok(exit
+        .filter(|&exit| written.is_ok() || exit != Exit::Code(0))
+        .map_or(RUN_FAILURE, Exit::shell_status))
 }
 
 fn report(finished: &Finished, quiet: bool) {
@@ -61,9 +88,9 @@ fn report(finished: &Finished, quiet: bool) {
         return complain(error);
     }
     if quiet {
-        summary::left_behind(&unit)
-            .iter()
-            .for_each(|names| xjob_node::warn(crate::text::safe(names)));
+        let notes =
+            summary::left_behind(&unit).into_iter().chain(summary::pushes_and_rules(&unit.outcome));
+        notes.for_each(|note| xjob_node::warn(crate::text::safe(&note)));
     } else {
         let part = if job.expected_units == Some(1) {
             String::new()
@@ -72,7 +99,8 @@ fn report(finished: &Finished, quiet: bool) {
         };
         let heading =
             format!("xjob: {part}{}: {}", summary::job_name(&job), summary::state(&unit.outcome));
-        let lines = summary::costs(&unit.outcome, std::slice::from_ref(&unit));
+        let mut lines = summary::costs(&unit.outcome, std::slice::from_ref(&unit));
+        summary::add_pushed(&mut lines, &unit.outcome, &finished.job);
         let _ = io::stderr().write_all(summary::render(&heading, &lines).as_bytes());
     }
 }

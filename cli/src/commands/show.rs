@@ -18,7 +18,7 @@ pub(crate) fn show(args: ShowArgs, out: &mut dyn Write) -> Result<()> {
     if args.json {
         return print_json(out, &service.view(&job, Detail::Whole { threads: false })?);
     }
-    let job = service.view(&job, Detail::Live { threads: false })?;
+    let (job, state) = (service.view(&job, Detail::Live { threads: false })?, job);
     let (outcome, units) = (&job.outcome, job.units.as_deref().unwrap_or_default());
     let mut lines = vec![("command", text::command(&job.command))];
     let node = if let [unit] = units { format!(" on {}", unit.node) } else { String::new() };
@@ -44,6 +44,7 @@ pub(crate) fn show(args: ShowArgs, out: &mut dyn Write) -> Result<()> {
         ));
     }
     lines.extend(summary::costs(outcome, units));
+    summary::add_pushed(&mut lines, outcome, &state);
     out.write_all(
         summary::render(
             &format!("{}: {}", summary::job_name(&job), summary::state(outcome)),

@@ -29,6 +29,7 @@ pub(crate) fn trace(args: TraceArgs) -> Result<()> {
     let table = match args.table {
         None | Some(args::Table::Samples) => Table::Samples,
         Some(args::Table::Processes) => Table::Processes,
+        Some(args::Table::Regions) => Table::Regions,
         Some(args::Table::Events) => Table::Events,
     };
     with_progress(|progress| service.export(&jobs, &args.output, table, progress))

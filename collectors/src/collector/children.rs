@@ -48,10 +48,12 @@ impl Collector {
 
     /// Reads what is left of a zombie, and reaps it. Under ptrace it may be any task of the unit.
     fn bury(&mut self, pid: Pid, exit: Exit) {
+        // While it still counts as a stranger, so that the record of its fork is passed over.
+        self.drain();
         if self.sampler.strangers.remove(&pid) {
+            self.notices.push(Notice::Stranger(pid, exit));
             return drop(wait::reap(pid));
         }
-        self.drain();
         self.changed = true;
         let (now, stat, cpu) = (self.clock.now(), self.sampler.proc.stat(pid), process_cpu(pid));
         let known = self.tree.find(pid).map(|process| &process.record.name);

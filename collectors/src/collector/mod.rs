@@ -1,6 +1,7 @@
 //! Follows one unit: decides when the sources are read, and feeds the tree from them.
 
 mod children;
+mod lookup;
 mod totals;
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -10,7 +11,9 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::{getpgid, getpgrp};
 use xjob_schemas::{Exit, Leftover, MILLISECOND, Nanos, Readings, TaskId, Tracking, Values};
 
+use crate::change::Change;
 use crate::clock::process_cpu;
+use crate::gpu::Gpus;
 use crate::memory::Memory;
 use crate::proc::{PF_EXITING, Proc};
 use crate::sampler::{Sampler, is_dead};
@@ -39,6 +42,8 @@ pub enum Notice {
     Stopped,
     Continued,
     Ended(Exit),
+    /// A child that is not of the unit has ended.
+    Stranger(Pid, Exit),
     /// No process of the unit is left.
     Empty,
     /// From now on, processes or their costs may be missed, for this reason.
@@ -47,11 +52,13 @@ pub enum Notice {
 
 pub struct Collector {
     clock: Clock,
+    /// The first process, while it is a child that has not been reaped.
     root: Option<Pid>,
     tree: Tree,
     sources: Sources,
     sampler: Sampler,
     memory: Memory,
+    gpus: Option<Gpus>,
     /// What `wait4` has returned, added up.
     reaped: Values,
     /// A child keeps the peak of the supervisor that it was forked from, up to this.
@@ -103,6 +110,7 @@ impl Collector {
             sources,
             sampler,
             memory: Memory::new(started),
+            gpus: Gpus::open(),
             reaped: Values::default(),
             inherited_peak,
             totals: Values::default(),
@@ -127,6 +135,19 @@ impl Collector {
         now
     }
 
+    /// Instead of [`Self::begin`], for a first process that was running already, and is not a child.
+    /// Returns when it started.
+    pub fn adopt(&mut self) -> Nanos {
+        self.root = None;
+        let root = self.tree.get(ROOT);
+        if let Some(stat) = self.sampler.proc.stat(root.record.pid) {
+            let started = self.sampler.started(&stat);
+            (root.record.started, root.record.ppid) = (started, stat.ppid as Pid);
+            root.threads.values_mut().for_each(|thread| thread.record.started = started);
+        }
+        root.record.started
+    }
+
     pub fn tracking(&self) -> Tracking {
         if self.sampler.searching { Tracking::Sampled } else { Tracking::Exact }
     }
@@ -136,16 +157,17 @@ impl Collector {
         self.sources.names()
     }
 
-    /// Sleeps until `until`, until `also` is readable, or until there are events to follow.
-    pub fn sleep(&mut self, also: BorrowedFd, until: Nanos) {
+    /// Sleeps until `until`, until one of `also` is readable, or until there are events to follow.
+    pub fn sleep(&mut self, also: &[BorrowedFd], until: Nanos) {
         let watched = if self.paused_until.is_some() || self.hung_up {
             Vec::new()
         } else {
             self.sources.fds()
         };
         let mut fds: Vec<_> = watched
-            .into_iter()
-            .chain([also])
+            .iter()
+            .chain(also)
+            .copied()
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
             .collect();
         let now = self.clock.now();
@@ -153,7 +175,7 @@ impl Collector {
             .then(|| now + BUSY_PAUSE.max((now - self.last_change) / QUIET_DIVISOR));
         let wait = self.paused_until.or(unasked).unwrap_or(until).min(until) - now;
         let _ = ppoll(&mut fds, Some(Duration::from_nanos(wait.max(0) as u64).into()), None);
-        self.hung_up |= fds
+        self.hung_up |= fds[..watched.len()]
             .iter()
             .any(|fd| fd.revents().is_some_and(|events| events.contains(PollFlags::POLLHUP)));
     }
@@ -174,8 +196,10 @@ impl Collector {
     fn drain(&mut self) {
         let (changes, lost) = self.sources.drain(&self.clock);
         let any = !changes.is_empty() || self.sources.holds_changes();
+        let is_ours = |(_, change): &(Nanos, Change)| !matches!(change, Change::Fork { pid, .. } if self.sampler.strangers.contains(pid));
         let ours = changes
             .into_iter()
+            .filter(is_ours)
             .fold(false, |ours, (time, change)| self.tree.apply(time, change) | ours);
         if ours {
             (self.changed, self.last_change) = (true, self.clock.now());
@@ -282,35 +306,44 @@ impl Collector {
             .collect()
     }
 
-    /// Signals each process of the last sample, and never another that has been given its pid.
-    /// `group_has_it` leaves out those in this process's group.
+    /// Signals each process of the last sample. `group_has_it` leaves out those in this process's group.
     pub fn signal_all(&self, signal: i32, group_has_it: bool) {
-        let in_group =
-            |pid: Pid| getpgid(Some(nix::unistd::Pid::from_raw(pid as i32))) == Ok(getpgrp());
-        for process in
-            self.tree.alive().filter(|process| !(group_has_it && in_group(process.record.pid)))
+        let in_group = |process: &Process| {
+            getpgid(Some(nix::unistd::Pid::from_raw(process.record.pid as i32))) == Ok(getpgrp())
+        };
+        self.tree
+            .alive()
+            .filter(|process| !(group_has_it && in_group(process)))
+            .for_each(|process| self.signal(process, signal));
+    }
+
+    pub fn signal_first(&self, signal: i32) {
+        match self.root {
+            // SAFETY: kill takes no pointer. The child is not reaped, so its pid is its own.
+            Some(child) => _ = unsafe { libc::kill(child as i32, signal) },
+            None => self
+                .tree
+                .alive()
+                .filter(|process| process.record.id == ROOT)
+                .for_each(|process| self.signal(process, signal)),
+        }
+    }
+
+    /// Never reaches another process that has been given the same pid.
+    fn signal(&self, process: &Process, signal: i32) {
+        let pid = process.record.pid;
+        // SAFETY: pidfd_open takes no pointer, and the descriptor has no other owner.
+        let pidfd = unsafe {
+            let fd = libc::syscall(libc::SYS_pidfd_open, pid, 0);
+            (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))
+        };
+        if let Some(pidfd) = pidfd
+            && self.sampler.proc.stat(pid).map(|stat| stat.starttime) == process.watch.start_ticks
         {
-            let pid = process.record.pid;
-            // SAFETY: pidfd_open takes no pointer, and the descriptor has no other owner.
-            let pidfd = unsafe {
-                let fd = libc::syscall(libc::SYS_pidfd_open, pid, 0);
-                (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))
+            // SAFETY: a null siginfo asks for the one that kill would send.
+            unsafe {
+                libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, 0_usize, 0)
             };
-            if let Some(pidfd) = pidfd
-                && self.sampler.proc.stat(pid).map(|stat| stat.starttime)
-                    == process.watch.start_ticks
-            {
-                // SAFETY: a null siginfo asks for the one that kill would send.
-                unsafe {
-                    libc::syscall(
-                        libc::SYS_pidfd_send_signal,
-                        pidfd.as_raw_fd(),
-                        signal,
-                        0_usize,
-                        0,
-                    )
-                };
-            }
         }
     }
 }

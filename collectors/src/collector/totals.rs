@@ -34,6 +34,7 @@ impl Collector {
             Lineage::Netlink(_) | Lineage::Ptrace(_) => {}
         }
         let memory = self.memory.measure(&mut self.tree, &self.sampler.proc, now);
+        let gpus = self.gpus.as_ref().map(|gpus| gpus.sample(&mut self.tree)).unwrap_or_default();
         let mut own = self.tree.own_totals();
         own.retain(|metric, _| !metric.is_perf());
         let (mut waited, mut processes, mut threads) = (self.reaped.clone(), 0, 0);
@@ -64,6 +65,7 @@ impl Collector {
             (Metric::THREADS, self.tree.threads_ever),
             (Metric::LOST_EVENTS, self.lost as i64),
         ]);
+        values.update(&gpus);
         values.update(&node::read());
         values
     }

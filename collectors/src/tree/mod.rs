@@ -170,6 +170,10 @@ impl Tree {
         Some(())
     }
 
+    pub(crate) fn thread_of(&self, process: TaskId, tid: Pid) -> Option<TaskId> {
+        self.by_tid.get(&tid).filter(|(owner, _)| *owner == process).map(|&(_, thread)| thread)
+    }
+
     pub(crate) fn knows_thread(&self, tid: Pid) -> bool {
         self.by_tid.contains_key(&tid)
     }

@@ -14,8 +14,18 @@ use super::{EVENT, Life, STATE, Trace, UnitLives};
 type Place = [u32; 3];
 
 pub(super) fn write(trace: Trace, tasks: &[Task], zero: Nanos, end: Nanos) -> Result<()> {
-    let Trace { mut prv, mut pcf, mut row, sorter, units, lives, names: numbered, types, .. } =
-        trace;
+    let Trace {
+        mut prv,
+        mut pcf,
+        mut row,
+        sorter,
+        units,
+        lives,
+        names: numbered,
+        types,
+        pushed,
+        ..
+    } = trace;
     let mut names = vec![String::new(); numbered.len()];
     numbered.into_iter().for_each(|(name, index)| names[index] = label(&name));
     let applications: Vec<_> =
@@ -64,7 +74,7 @@ pub(super) fn write(trace: Trace, tasks: &[Task], zero: Nanos, end: Nanos) -> Re
         "THREAD",
         tasks.iter().flat_map(|task| task.rows.iter().map(|row| row_name(task, row))),
     )?;
-    write_pcf(&mut pcf, &types, &names)?;
+    write_pcf(&mut pcf, &types, &pushed, &names)?;
     [&mut prv, &mut pcf, &mut row].into_iter().try_for_each(Write::flush)?;
     [pcf, row, prv].into_iter().try_for_each(crate::Output::finish)
 }

@@ -1,14 +1,18 @@
 //! What a trace's numbers mean, and the `.pcf` file that says so.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use xjob_schemas::{Measure, Metric, MetricInfo};
+use xjob_schemas::{Definition, Measure, Metric, MetricInfo, MetricType};
 
-pub(super) const PID: u16 = 1000;
-pub(super) const TID: u16 = 1001;
-pub(super) const PROGRAM: u16 = 1002;
-pub(super) const CORES: u16 = 1003;
+pub(super) const PID: u32 = 1000;
+pub(super) const TID: u32 = 1001;
+pub(super) const PROGRAM: u32 = 1002;
+pub(super) const CORES: u32 = 1003;
+/// Plus its depth.
+pub(super) const REGION: u32 = 5000;
+/// Plus its place among the trace's pushed metrics.
+pub(super) const PUSHED: u32 = 10_000;
 
 /// Where a number has a customary meaning in Paraver, it keeps it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,19 +55,19 @@ pub(super) enum Scope {
 }
 
 /// The type and value that stand for a sample. Paraver's values are integers.
-pub(super) fn event(scope: Scope, metric: Metric, value: i64) -> Option<(u16, i64)> {
+pub(super) fn event(scope: Scope, metric: Metric, value: i64) -> Option<(u32, i64)> {
     let info = metric.info().filter(|_| metric != Metric::STATE)?;
     Some((
-        scope as u16 + metric.0 as u16,
+        scope as u32 + metric.0,
         if info.measure == Measure::Time { value / 1000 } else { value },
     ))
 }
 
-pub(super) fn metric(code: u16) -> Option<(Scope, &'static MetricInfo)> {
+pub(super) fn metric(code: u32) -> Option<(Scope, &'static MetricInfo)> {
     let scope = [Scope::Unit, Scope::Thread, Scope::Process]
         .into_iter()
-        .find(|&scope| code >= scope as u16)?;
-    Some((scope, Metric((code - scope as u16).into()).info()?))
+        .find(|&scope| code >= scope as u32)?;
+    Some((scope, Metric(code - scope as u32).info()?))
 }
 
 /// Printable ASCII on one line, and never blank: stricter readers take nothing else.
@@ -79,7 +83,34 @@ pub(super) fn label(text: &str) -> String {
     if label.is_empty() { "(blank)".into() } else { label }
 }
 
-fn type_label(code: u16) -> String {
+/// A pushed number as an integer. Its label says what that counts.
+pub(super) fn pushed_value(kind: MetricType, number: f64) -> i64 {
+    match kind {
+        MetricType::Float | MetricType::Histogram => (number * 1e6).round() as i64,
+        MetricType::Timestamp => (number / 1e6) as i64,
+        _ => number.round() as i64,
+    }
+}
+
+fn type_label(code: u32, pushed: &[Definition]) -> String {
+    if let Some(Definition { name, kind, unit, .. }) =
+        code.checked_sub(PUSHED).map(|index| &pushed[index as usize])
+    {
+        let scale = match kind {
+            MetricType::Float | MetricType::Histogram => "(millionths)",
+            MetricType::Timestamp => "(milliseconds since 1970)",
+            _ => "",
+        };
+        return label(
+            &[name, unit, scale]
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join(" "),
+        );
+    } else if let Some(depth) = code.checked_sub(REGION) {
+        return format!("Region at depth {depth}");
+    }
     let Some((scope, info)) = metric(code) else {
         return match code {
             PID => "Process id",
@@ -96,10 +127,11 @@ fn type_label(code: u16) -> String {
     }
 }
 
-/// `names` are the values of the program event, from 1.
+/// `types` has, for each, which of the `names` are among its values. They count from 1.
 pub(super) fn write_pcf(
     out: &mut impl Write,
-    types: &BTreeSet<u16>,
+    types: &BTreeMap<u32, BTreeSet<usize>>,
+    pushed: &[Definition],
     names: &[String],
 ) -> io::Result<()> {
     let options = [
@@ -119,11 +151,11 @@ pub(super) fn write_pcf(
     STATES.iter().try_for_each(|(number, name, _)| writeln!(out, "{number} {name}"))?;
     writeln!(out, "\nSTATES_COLOR")?;
     STATES.iter().try_for_each(|(number, _, colour)| writeln!(out, "{number} {{{colour}}}"))?;
-    for &code in types {
-        writeln!(out, "\nEVENT_TYPE\n0 {code} {}", type_label(code))?;
-        if code == PROGRAM {
+    for (&code, values) in types {
+        writeln!(out, "\nEVENT_TYPE\n0 {code} {}", type_label(code, pushed))?;
+        if !values.is_empty() {
             writeln!(out, "VALUES\n0 End")?;
-            (1..).zip(names).try_for_each(|(value, name)| writeln!(out, "{value} {name}"))?;
+            values.iter().try_for_each(|&index| writeln!(out, "{} {}", index + 1, names[index]))?;
         }
     }
     writeln!(out)

@@ -8,17 +8,18 @@ mod labels;
 mod rows;
 mod sorter;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use xjob_schemas::{
-    Kind, LiveProcess, LiveThread, Metric, Nanos, ProcessRecord, Row, TaskId, ThreadRecord,
+    Definition, Kind, LiveProcess, LiveThread, Metric, Nanos, ProcessRecord, Region, Row, Series,
+    TaskId, ThreadRecord, Value,
 };
 
 use crate::{Output, Sink, Unit, output};
-use labels::{CORES, PID, PROGRAM, Scope, State, TID};
+use labels::{CORES, PID, PROGRAM, PUSHED, REGION, Scope, State, TID};
 use sorter::{Record, Sorter};
 
 const STATE: u32 = 1;
@@ -41,7 +42,7 @@ struct Life {
     /// Its process's figures go on its row, if it is the main thread, and can come later than `end`.
     last_record: Nanos,
     /// The event types that it has set and not closed.
-    open: Vec<u16>,
+    open: Vec<u32>,
 }
 
 /// What is known of a life while its samples come.
@@ -73,7 +74,9 @@ pub(crate) struct Trace {
     units: Vec<UnitLives>,
     lives: Vec<Life>,
     names: HashMap<String, usize>,
-    types: BTreeSet<u16>,
+    /// The event types in use, each with the names that it has had as values.
+    types: BTreeMap<u32, BTreeSet<usize>>,
+    pushed: Vec<Definition>,
     /// Of the current unit: each task's life, the lives under way, and the threads that are over.
     life_of: HashMap<TaskId, u32>,
     progress: HashMap<u32, Progress>,
@@ -92,7 +95,8 @@ impl Trace {
             units: Vec::new(),
             lives: Vec::new(),
             names: HashMap::new(),
-            types: BTreeSet::new(),
+            types: BTreeMap::new(),
+            pushed: Vec::new(),
             life_of: HashMap::new(),
             progress: HashMap::new(),
             threads_of: HashMap::new(),
@@ -100,9 +104,10 @@ impl Trace {
         })
     }
 
-    /// The life of a task of the current unit, begun if it is new. `start` is used only then.
+    /// The life of a task of the current unit, begun if it is new. What a task pushed can come
+    /// before its record, so `start` is the earliest time that it is known to have been alive.
     fn life(&mut self, id: TaskId, start: Nanos) -> u32 {
-        *self.life_of.entry(id).or_insert_with(|| {
+        let index = *self.life_of.entry(id).or_insert_with(|| {
             let index = self.lives.len() as u32;
             self.lives.push(Life { id, start, end: start, last_record: start, ..Life::default() });
             self.progress.insert(
@@ -110,18 +115,30 @@ impl Trace {
                 Progress { cpu: 0, resting: State::Sleeping, own_samples: false, over: false },
             );
             index
-        })
+        });
+        let life = &mut self.lives[index as usize];
+        if life.start == life.end && start < life.start {
+            (life.start, life.end) = (start, start);
+        }
+        index
     }
 
-    fn event(&mut self, life: u32, time: Nanos, code: u16, value: i64) -> io::Result<()> {
+    /// An event whose value stands for a text.
+    fn named_event(&mut self, life: u32, time: Nanos, code: u32, text: &str) -> io::Result<()> {
+        let name = self.name(text);
+        self.types.entry(code).or_default().insert(name);
+        self.event(life, time, code, name as i64 + 1)
+    }
+
+    fn event(&mut self, life: u32, time: Nanos, code: u32, value: i64) -> io::Result<()> {
         let Life { start, last_record, open, .. } = &mut self.lives[life as usize];
         let time = time.max(*start);
         *last_record = time.max(*last_record);
         if !open.contains(&code) {
             open.push(code);
-            self.types.insert(code);
+            self.types.entry(code).or_default();
         }
-        self.sorter.push(Record { time, value: value.max(0), life, kind: EVENT, code: code.into() })
+        self.sorter.push(Record { time, value, life, kind: EVENT, code: code.into() })
     }
 
     /// Writes the state of a life from its last sample to this one.
@@ -186,7 +203,7 @@ impl Trace {
     }
 
     /// Sets the chosen event types back to 0, as Paraver holds a value until the next.
-    fn close(&mut self, life: u32, time: Nanos, chosen: impl Fn(u16) -> bool) -> io::Result<()> {
+    fn close(&mut self, life: u32, time: Nanos, chosen: impl Fn(u32) -> bool) -> io::Result<()> {
         let codes: Vec<_> =
             self.lives[life as usize].open.extract_if(.., |code| chosen(*code)).collect();
         codes.into_iter().try_for_each(|code| {
@@ -228,13 +245,9 @@ impl Trace {
 }
 
 impl Sink for Trace {
-    fn begin(&mut self, Unit { job, id, state }: Unit) {
+    fn begin(&mut self, unit @ Unit { job, state, .. }: Unit) {
         let label = format!("{} {}", job.spec.as_ref().map_or("", |spec| &spec.name), job.id);
-        let prefix = match state.spec.rank {
-            Some(rank) => format!("rank {rank}: "),
-            None if job.units.len() > 1 => format!("unit {id}: "),
-            None => String::new(),
-        };
+        let prefix = unit.prefix();
         self.units.push(UnitLives {
             job: label,
             node: (state.spec.node.clone(), state.spec.node_cpus),
@@ -277,6 +290,39 @@ impl Sink for Trace {
         Ok(())
     }
 
+    fn series(&mut self, unit: Unit, definition: &Definition, series: &Series) -> Result<()> {
+        let known = self
+            .pushed
+            .iter()
+            .position(|known| (&known.name, known.kind) == (&definition.name, definition.kind));
+        let code = PUSHED + known.unwrap_or(self.pushed.len()) as u32;
+        self.pushed.extend(known.is_none().then(|| definition.clone()));
+        for (&time, value) in series.times.iter().zip(&series.values) {
+            let life = if series.process == 0 {
+                self.life(1, unit.state.started)
+            } else {
+                self.life(series.process, time)
+            };
+            match value {
+                Value::Text(text) => self.named_event(life, time, code, text),
+                number => self.event(
+                    life,
+                    time,
+                    code,
+                    labels::pushed_value(definition.kind, number.number().unwrap_or(0.0)),
+                ),
+            }?;
+        }
+        Ok(())
+    }
+
+    fn region(&mut self, _: Unit, region: &Region) -> Result<()> {
+        let (life, code) =
+            (self.life(region.thread, region.started), REGION + region.depth.min(999));
+        self.named_event(life, region.started, code, &region.name)?;
+        Ok(self.event(life, region.ended, code, 0)?)
+    }
+
     fn thread_over(&mut self, LiveThread { record, .. }: &LiveThread, at: Nanos) -> Result<()> {
         let life = self.life(record.id, record.started);
         self.end_thread(life, record.tid, &record.name, at)?;
@@ -296,14 +342,15 @@ impl Sink for Trace {
         let main = self.life(record.id, record.started);
         self.end_thread(main, record.pid, &record.name, at)?;
         self.progress.remove(&main);
-        let (name, life) = (self.name(&record.name), &mut self.lives[main as usize]);
+        let life = &mut self.lives[main as usize];
         life.last_record = life.last_record.max(at);
         let (start, end) = (life.start, life.last_record);
         self.event(main, start, PID, record.pid.into())?;
-        self.event(main, start, PROGRAM, name as i64 + 1)?;
+        self.named_event(main, start, PROGRAM, &record.name)?;
         let is_level = |code| {
-            labels::metric(code)
-                .is_none_or(|(scope, info)| scope != Scope::Unit && info.kind == Kind::Gauge)
+            code < PUSHED
+                && labels::metric(code)
+                    .is_none_or(|(scope, info)| scope != Scope::Unit && info.kind == Kind::Gauge)
         };
         self.close(main, end, is_level)?;
         if let Some(parent) = record.parent_thread.or(record.parent) {
@@ -316,7 +363,7 @@ impl Sink for Trace {
         Ok(())
     }
 
-    fn end(&mut self) -> Result<()> {
+    fn end(&mut self, _: Unit) -> Result<()> {
         for (time, parent, child) in std::mem::take(&mut self.forks) {
             if let Some(&life) = self.life_of.get(&parent) {
                 self.sorter.push(Record {

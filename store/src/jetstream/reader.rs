@@ -18,7 +18,7 @@ use crate::{Entry, Position, Reader, Result};
 const PAGE_ENTRIES: usize = 512;
 const PAGE_BYTES: usize = 4 << 20;
 /// The longest that one pull waits, which bounds how long a dead server goes unnoticed.
-const LONGEST_PULL: Duration = Duration::from_secs(1);
+const LONGEST_PULL: Duration = Duration::from_secs(10);
 const CONSUMER_IDLE: Duration = Duration::from_secs(30);
 const TRIES: usize = 3;
 

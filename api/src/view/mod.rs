@@ -1,17 +1,20 @@
 //! Jobs, units, processes and threads as users see them. The JSON of these types is public:
 //! `docs/commands.md` describes it, and a field once released is never renamed or removed.
 
-use std::collections::BTreeMap;
+mod tasks;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
 use xjob_aggregator::{JobState, Reason, State, Status, UnitFold, UnitState, Usage};
 use xjob_exporters::json;
 use xjob_schemas::{
-    Exit, JobId, Kind, Latest, Leftover, LiveProcess, LiveThread, Metric, Nanos, Program, TaskId,
-    Tracking, UnitId, Values, seconds,
+    Current, Exit, JobId, Leftover, Metric, Nanos, Program, Tracking, UnitId, Values, seconds,
 };
 
 use crate::Detail;
+use tasks::processes;
+pub use tasks::{ProcessView, TaskState, TaskView};
 
 #[derive(Debug, Serialize)]
 pub struct JobView {
@@ -48,6 +51,18 @@ pub struct Outcome {
     pub now: Option<Now>,
     #[serde(serialize_with = "programs")]
     pub programs: Vec<Program>,
+    /// Absent, as is `refused`, if only the totals were read.
+    #[serde(flatten)]
+    pub pushed: Option<PushedView>,
+    /// The rules whose metric never had a value, once it has ended.
+    pub idle_rules: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PushedView {
+    #[serde(serialize_with = "currents")]
+    pub metrics: BTreeMap<String, Current>,
+    pub refused: BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -56,6 +71,9 @@ pub struct Now {
     pub memory_bytes: Option<i64>,
     pub live_processes: Option<i64>,
     pub live_threads: Option<i64>,
+    pub gpu_memory_bytes: Option<i64>,
+    pub gpu_use: Option<f64>,
+    pub gpu_power_watts: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -87,61 +105,6 @@ pub struct CgroupView {
     pub oom_kills: Option<i64>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct ProcessView {
-    pub id: TaskId,
-    pub parent: Option<TaskId>,
-    pub pid: u32,
-    pub ppid: u32,
-    pub command: Option<Vec<String>>,
-    pub exit_code: Option<i32>,
-    pub signal: Option<i32>,
-    pub complete: bool,
-    pub rss_bytes: Option<i64>,
-    pub pss_bytes: Option<i64>,
-    pub peak_memory_bytes: Option<i64>,
-    pub live_threads: Option<i64>,
-    #[serde(flatten)]
-    pub task: TaskView,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub threads: Option<Vec<ThreadView>>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct ThreadView {
-    pub tid: u32,
-    #[serde(flatten)]
-    pub task: TaskView,
-}
-
-/// What processes and threads both have.
-#[derive(Clone, Debug, Serialize)]
-pub struct TaskView {
-    pub name: String,
-    pub state: Option<TaskState>,
-    #[serde(serialize_with = "time")]
-    pub started: Nanos,
-    #[serde(serialize_with = "maybe_time")]
-    pub ended: Option<Nanos>,
-    /// In use between its last two samples.
-    pub cores: Option<f64>,
-    #[serde(flatten, serialize_with = "common_metrics")]
-    pub values: Values,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TaskState {
-    Running,
-    Sleeping,
-    DiskWait,
-    Stopped,
-    Zombie,
-    Ended,
-    /// It was alive when its unit ended, and has not been watched since.
-    Left,
-}
-
 fn time<S: Serializer>(time: &Nanos, out: S) -> Result<S::Ok, S::Error> {
     json::time(*time).serialize(out)
 }
@@ -158,8 +121,8 @@ fn programs<S: Serializer>(programs: &[Program], out: S) -> Result<S::Ok, S::Err
     out.collect_seq(programs.iter().map(json::program))
 }
 
-fn common_metrics<S: Serializer>(values: &Values, out: S) -> Result<S::Ok, S::Error> {
-    json::metrics(values, json::COMMON).serialize(out)
+fn currents<S: Serializer>(metrics: &BTreeMap<String, Current>, out: S) -> Result<S::Ok, S::Error> {
+    json::currents(metrics).serialize(out)
 }
 
 fn node_metrics<S: Serializer>(values: &Values, out: S) -> Result<S::Ok, S::Error> {
@@ -192,6 +155,22 @@ impl JobView {
         outcome.caveats = outcomes().flat_map(|unit| unit.caveats.clone()).collect();
         outcome.caveats.sort();
         outcome.caveats.dedup();
+        if detail == Detail::Totals {
+            outcome.pushed = None;
+        }
+        // A metric may be pushed by one rank alone.
+        let is_idle = |rule: &String| {
+            job.units.values().zip(outcomes()).all(|(state, unit)| {
+                unit.idle_rules.contains(rule)
+                    || state.rules.values().all(|other| other.text != *rule)
+            })
+        };
+        outcome.idle_rules = outcomes()
+            .flat_map(|unit| unit.idle_rules.clone())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter(is_idle)
+            .collect();
         if units.is_empty() {
             outcome.started = job.created;
         }
@@ -222,6 +201,7 @@ impl JobView {
 impl Outcome {
     fn new(status: Status, usage: Usage, cores: Option<f64>) -> Self {
         let level = |metric| usage.totals.get(metric);
+        let scaled = |metric: Metric| Some(metric.info()?.scale(level(metric)?));
         Self {
             state: status.state,
             reason: status.reason,
@@ -237,7 +217,15 @@ impl Outcome {
                 memory_bytes: level(Metric::MEMORY),
                 live_processes: level(Metric::LIVE_PROCESSES),
                 live_threads: level(Metric::LIVE_THREADS),
+                gpu_memory_bytes: level(Metric::GPU_MEMORY),
+                gpu_use: scaled(Metric::GPU_USE),
+                gpu_power_watts: scaled(Metric::GPU_POWER),
             }),
+            pushed: Some(PushedView {
+                metrics: usage.metrics.clone(),
+                refused: usage.refused.clone(),
+            }),
+            idle_rules: Vec::new(),
             programs: usage.programs.clone(),
             usage,
         }
@@ -272,9 +260,16 @@ impl UnitView {
                 )
             }
         };
+        // A closing event has room for only so many metrics, and outlives the samples.
+        let (mut metrics, refused) = fold
+            .as_ref()
+            .map(|fold| (fold.state().metrics.clone(), fold.state().refused.clone()))
+            .unwrap_or_default();
+        metrics.extend(report.map(|report| report.metrics.clone()).unwrap_or_default());
+        let refused = report.map_or(refused, |report| report.refused.clone());
         let mut outcome = Outcome::new(
             unit.status(),
-            Usage { from: unit.started, to, totals, programs },
+            Usage { from: unit.started, to, totals, programs, metrics, refused },
             latest.cores,
         );
         // A message that the supervisor dropped is also a gap, where the samples were read.
@@ -284,6 +279,7 @@ impl UnitView {
         let in_kernel = outcome.usage.totals.get(Metric::LOST_EVENTS).unwrap_or(0) as u64;
         outcome.lost_events =
             in_kernel + unread.max(report.map_or(0, |report| report.dropped_messages));
+        outcome.idle_rules = report.map(|report| report.idle_rules.clone()).unwrap_or_default();
         (outcome.tracking, outcome.caveats) = (unit.tracking, unit.caveats.clone());
         Self {
             unit: id,
@@ -309,71 +305,5 @@ impl UnitView {
                 .map(|fold| processes(fold, detail, report.is_some()))
                 .unwrap_or_default(),
         }
-    }
-}
-
-/// In order of creation.
-fn processes(mut fold: UnitFold, detail: Detail, unit_ended: bool) -> Vec<ProcessView> {
-    let (mut processes, mut threads) = fold.take_ended();
-    processes.extend(fold.state().processes.values().cloned());
-    processes.sort_by_key(|process| process.record.id);
-    threads.extend(fold.state().threads.values().cloned());
-    threads.sort_by_key(|thread| thread.record.id);
-    let mut threads_of = BTreeMap::<TaskId, Vec<ThreadView>>::new();
-    for LiveThread { record, latest } in threads {
-        let task = TaskView::new(record.name, record.started, record.ended, latest, unit_ended);
-        threads_of.entry(record.process).or_default().push(ThreadView { tid: record.tid, task });
-    }
-    let view = |LiveProcess { record, latest }: LiveProcess| {
-        let task = TaskView::new(record.name, record.started, record.ended, latest, unit_ended);
-        let threads =
-            matches!(detail, Detail::Live { threads: true } | Detail::Whole { threads: true })
-                .then(|| match record.threaded {
-                    true => threads_of.remove(&record.id).unwrap_or_default(),
-                    false => vec![ThreadView { tid: record.pid, task: task.clone() }],
-                });
-        ProcessView {
-            id: record.id,
-            parent: record.parent,
-            pid: record.pid,
-            ppid: record.ppid,
-            command: record.command,
-            exit_code: record.exit.and_then(Exit::code),
-            signal: record.exit.and_then(Exit::signal),
-            complete: record.complete,
-            rss_bytes: task.values.get(Metric::RSS),
-            pss_bytes: task.values.get(Metric::PSS),
-            peak_memory_bytes: task.values.get(Metric::PEAK_MEMORY),
-            live_threads: task.values.get(Metric::LIVE_THREADS),
-            task,
-            threads,
-        }
-    };
-    processes.into_iter().map(view).collect()
-}
-
-impl TaskView {
-    fn new(
-        name: String,
-        started: Nanos,
-        ended: Option<Nanos>,
-        Latest { mut values, mut cores, .. }: Latest,
-        unit_ended: bool,
-    ) -> Self {
-        let state = match values.get(Metric::STATE).map(|letter| letter as u8) {
-            _ if ended.is_some() => Some(TaskState::Ended),
-            _ if unit_ended => {
-                values.retain(|metric, _| metric.kind() != Some(Kind::Gauge));
-                cores = None;
-                Some(TaskState::Left)
-            }
-            None => None,
-            Some(b'R') => Some(TaskState::Running),
-            Some(b'D') => Some(TaskState::DiskWait),
-            Some(b'T' | b't') => Some(TaskState::Stopped),
-            Some(b'Z' | b'X') => Some(TaskState::Zombie),
-            Some(_) => Some(TaskState::Sleeping),
-        };
-        Self { name, state, started, ended, cores, values }
     }
 }

@@ -1,16 +1,20 @@
 //! The commands and their flags.
 
-use std::ffi::OsString;
+mod metric;
+mod run;
+
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use jiff::SignedDuration;
+use xjob_api::Budget;
 use xjob_exporters::Format;
 use xjob_schemas::{MILLISECOND, Nanos, SECOND};
 
+pub(crate) use metric::{MetricCommand, RuleCommand, Target, WatchArgs};
+pub(crate) use run::{JobArgs, Leftover, MonitorArgs, RunArgs, Tracker};
+
 const LABEL_BYTES: usize = 255;
-const MOST_TAGS: usize = 64;
 
 /// What is my job doing? Runs a job, follows every process in it, and keeps its trace.
 #[derive(Parser)]
@@ -29,13 +33,30 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run a command, follow every process that it starts, and print what it cost
     Run(RunArgs),
+    /// Follow a process that is running already, with all that it starts
+    Monitor(MonitorArgs),
     /// List jobs, or a job's processes or threads
     Ps(PsArgs),
     /// Show how a job stands and what it has used
     Show(ShowArgs),
+    /// Show a job live, with its process tree and small charts
+    Top {
+        /// [default: inside a job that one, else all that are running]
+        job: Option<String>,
+    },
+    /// Set, read and buffer a job's metrics
+    #[command(subcommand)]
+    Metric(MetricCommand),
+    /// Add, list and remove the rules of a running job
+    #[command(subcommand)]
+    Rule(RuleCommand),
+    /// Print each firing of a rule, or of all a job's rules, until the job ends
+    Watch(WatchArgs),
+    /// Set two jobs side by side, and fail if the second is over budget
+    Compare(CompareArgs),
     /// Print a job's events
     Events(EventsArgs),
-    /// Export jobs to Paraver, Arrow or Parquet
+    /// Export jobs to Paraver, Perfetto, Arrow or Parquet
     Trace(TraceArgs),
     /// Say what this machine lets xjob see, and how to allow more
     Doctor {
@@ -46,66 +67,6 @@ pub(crate) enum Command {
     /// Deliver this host's spools once the log can be reached
     #[command(hide = true)]
     Forward,
-}
-
-#[derive(Args)]
-pub(crate) struct RunArgs {
-    /// Name the job [default: its key, or the program's name]
-    #[arg(long, value_parser = label)]
-    pub name: Option<String>,
-    /// Tag the job; can be repeated
-    #[arg(long = "tag", value_name = "TAG", value_parser = label)]
-    pub tags: Vec<String>,
-    /// Time between samples, from 10ms to 1h
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = interval, allow_hyphen_values = true)]
-    pub interval: Nanos,
-    /// Print no summary
-    #[arg(long, short)]
-    pub quiet: bool,
-    /// What to do about processes that outlive the command
-    #[arg(long, value_enum, default_value = "leave")]
-    pub leftover: Leftover,
-    /// How to follow processes
-    #[arg(long, value_enum, default_value = "auto")]
-    pub tracker: Tracker,
-    /// Keep perf counters for each process and thread, not only for the job
-    #[arg(long)]
-    pub process_counters: bool,
-    /// Create the job of this key, or join it as one more unit
-    #[arg(long, value_name = "KEY", value_parser = label)]
-    pub job: Option<String>,
-    /// How many units that job has [default: from mpirun or srun, else as many as join]
-    #[arg(long, value_name = "N", requires = "job", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
-    pub units: Option<u32>,
-    /// Write what `show --json` prints to this file at the end
-    #[arg(long, value_name = "FILE")]
-    pub summary: Option<PathBuf>,
-    /// Write the trace to this .prv, .arrow or .parquet file at the end
-    #[arg(long, value_name = "FILE")]
-    pub trace: Option<PathBuf>,
-    /// The program and its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Leftover {
-    /// Name them, and return
-    Leave,
-    /// Return when they have ended
-    Wait,
-    /// Send TERM, then KILL after 3 s
-    Kill,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Tracker {
-    /// Kernel events where they are allowed, else as `poll`
-    Auto,
-    /// Exact without perf or root; shuts out debuggers and set-uid programs
-    Ptrace,
-    /// Only look at each sample; misses short processes
-    Poll,
 }
 
 #[derive(Args)]
@@ -122,6 +83,9 @@ pub(crate) struct PsArgs {
     /// How much to show [default: process for one job, else job]
     #[arg(long, value_enum)]
     pub level: Option<Level>,
+    /// Show these metrics, with commas between [default: cpu, memory and all that were pushed]
+    #[arg(long, value_name = "NAMES", num_args = 0..=1, value_delimiter = ',')]
+    pub metrics: Option<Vec<String>>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -145,6 +109,20 @@ pub(crate) struct ShowArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct CompareArgs {
+    /// The baseline: a job, or a file from `run --summary`
+    pub first: String,
+    /// The job or file to hold against it
+    pub second: String,
+    /// Such as cpu=+10%, memory=2GiB or accuracy=-2%; can be repeated
+    #[arg(long = "budget", value_name = "FIGURE=LIMIT")]
+    pub budgets: Vec<Budget>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct EventsArgs {
     /// [default: inside a job that one, else last]
     pub job: Option<String>,
@@ -161,7 +139,7 @@ pub(crate) struct TraceArgs {
     /// [default: inside a job that one, else last]
     #[arg(value_name = "JOB")]
     pub jobs: Vec<String>,
-    /// The file to write: .prv (with .pcf and .row), .arrow or .parquet
+    /// The file to write: .prv (with .pcf and .row), .pftrace, .arrow or .parquet
     #[arg(long, short, value_name = "FILE")]
     pub output: PathBuf,
     /// Also every job with this tag; can be repeated, for jobs that have all
@@ -177,23 +155,24 @@ pub(crate) enum Table {
     Samples,
     Processes,
     Events,
+    Regions,
 }
 
 impl Cli {
     /// Applies the rules that span several values.
     pub(crate) fn checked(self) -> Result<Command, clap::Error> {
         let problem = match &self.command {
-            Command::Run(run) if run.tags.len() > MOST_TAGS => {
-                Some(format!("a job can have at most {MOST_TAGS} tags"))
+            Command::Monitor(MonitorArgs { common, .. })
+                if !common.patterns.is_empty() && common.match_file.is_none() =>
+            {
+                Some("the output of a running process cannot be read: give --match-file".into())
             }
-            Command::Run(run) if run.name.as_deref() == Some("last") => {
-                Some("a job cannot be named `last`, which means the newest job".into())
+            Command::Run(RunArgs { common, .. }) | Command::Monitor(MonitorArgs { common, .. }) => {
+                common.problem()
             }
-            Command::Run(run) if run.summary.is_some() && run.summary == run.trace => {
-                Some("--summary and --trace name the same file".into())
-            }
+            Command::Watch(watch) => watch.job_and_rule().err(),
             Command::Trace(trace) => match Format::of(&trace.output) {
-                Ok(Format::Paraver) if trace.table.is_some() => {
+                Ok(Format::Paraver | Format::Perfetto) if trace.table.is_some() => {
                     Some("--table is for .arrow and .parquet files".into())
                 }
                 format => format.err().map(|error| error.to_string()),
@@ -229,38 +208,12 @@ fn label(text: &str) -> Result<String, String> {
     }
 }
 
-/// `90s`, `1h30m`, `0.5 s`, `01:30:00`, or a number of seconds.
-fn duration(text: &str) -> Option<Nanos> {
-    let text = text.trim().to_lowercase();
-    let duration = text
-        .parse()
-        .map_or_else(|_| text.parse::<SignedDuration>(), SignedDuration::try_from_secs_f64);
-    duration.ok()?.as_nanos().try_into().ok()
-}
-
 fn interval(text: &str) -> Result<Nanos, &'static str> {
-    let interval = duration(text).ok_or("it is not a duration such as 500ms, 2s or 1m30s")?;
+    let interval = xjob_expr::quantity::duration(text)
+        .ok_or("it is not a duration such as 500ms, 2s or 1m30s")?;
     if (10 * MILLISECOND..=3600 * SECOND).contains(&interval) {
         Ok(interval)
     } else {
         Err("it must be from 10ms to 1h")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_read_as_people_type_them() {
-        for text in
-            ["90s", "90", "1m30s", "1m 30s", "1.5m", "1.5 min", "00:01:30", "90000ms", " 90 S "]
-        {
-            assert_eq!(duration(text), Some(90 * SECOND), "{text}");
-        }
-        assert_eq!(duration("0.25"), Some(250 * MILLISECOND));
-        for text in ["", "soon", "nan", "inf", "1e30", "5 parsecs"] {
-            assert_eq!(duration(text), None, "{text}");
-        }
     }
 }

@@ -1,0 +1,143 @@
+//! The flags of the commands that make a job: `run` and `monitor`.
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use regex_lite::Regex;
+use xjob_aggregator::watch::{MOST_RULES, is_built_in};
+use xjob_expr::{Rule, is_metric_name};
+use xjob_schemas::Nanos;
+
+use super::{interval, label};
+
+const MOST_TAGS: usize = 64;
+
+#[derive(Args)]
+pub(crate) struct JobArgs {
+    /// Name the job [default: its key, or the program's name]
+    #[arg(long, value_parser = label)]
+    pub name: Option<String>,
+    /// Tag the job; can be repeated
+    #[arg(long = "tag", value_name = "TAG", value_parser = label)]
+    pub tags: Vec<String>,
+    /// Time between samples, from 10ms to 1h
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = interval, allow_hyphen_values = true)]
+    pub interval: Nanos,
+    /// Print no summary
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// A rule, such as 'memory > 2GiB for 10s => signal USR1'; can be repeated
+    #[arg(long = "on", value_name = "RULE")]
+    pub rules: Vec<Rule>,
+    /// Make a metric of each named group, such as 'loss=(?<loss>\S+)', in the job's output; can be repeated
+    #[arg(long = "match", value_name = "REGEX", value_parser = pattern, allow_hyphen_values = true)]
+    pub patterns: Vec<Regex>,
+    /// Match what is written to this file instead
+    #[arg(long, value_name = "FILE", requires = "patterns")]
+    pub match_file: Option<PathBuf>,
+    /// Take StatsD, unauthenticated, on this UDP port of loopback or this address; 0 picks a port
+    #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = address)]
+    pub statsd: Option<SocketAddr>,
+    /// Write what `show --json` prints to this file at the end
+    #[arg(long, value_name = "FILE")]
+    pub summary: Option<PathBuf>,
+    /// Write the trace to this .prv, .pftrace, .arrow or .parquet file at the end
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct MonitorArgs {
+    /// The process to follow
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub pid: u32,
+    #[command(flatten)]
+    pub common: JobArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    #[command(flatten)]
+    pub common: JobArgs,
+    /// What to do about processes that outlive the command
+    #[arg(long, value_enum, default_value = "leave")]
+    pub leftover: Leftover,
+    /// How to follow processes
+    #[arg(long, value_enum, default_value = "auto")]
+    pub tracker: Tracker,
+    /// Keep perf counters for each process and thread, not only for the job
+    #[arg(long)]
+    pub process_counters: bool,
+    /// Create the job of this key, or join it as one more unit
+    #[arg(long, value_name = "KEY", value_parser = label)]
+    pub job: Option<String>,
+    /// How many units that job has [default: from mpirun or srun, else as many as join]
+    #[arg(long, value_name = "N", requires = "job", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub units: Option<u32>,
+    /// The program and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Leftover {
+    /// Name them, and return
+    Leave,
+    /// Return when they have ended
+    Wait,
+    /// Send TERM, then KILL after 3 s
+    Kill,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Tracker {
+    /// Kernel events where they are allowed, else as `poll`
+    Auto,
+    /// Exact without perf or root; shuts out debuggers and set-uid programs
+    Ptrace,
+    /// Only look at each sample; misses short processes
+    Poll,
+}
+
+impl JobArgs {
+    pub(super) fn problem(&self) -> Option<String> {
+        let problems = [
+            (self.tags.len() > MOST_TAGS, format!("a job can have at most {MOST_TAGS} tags")),
+            (self.rules.len() > MOST_RULES, format!("a unit can have at most {MOST_RULES} rules")),
+            (
+                self.name.as_deref() == Some("last"),
+                "a job cannot be named `last`, which means the newest job".into(),
+            ),
+            (
+                self.summary.is_some() && self.summary == self.trace,
+                "--summary and --trace name the same file".into(),
+            ),
+            (
+                self.match_file.as_ref().is_some_and(|file| file.exists() && !file.is_file()),
+                "--match-file must name an ordinary file".into(),
+            ),
+        ];
+        problems.into_iter().find_map(|(holds, problem)| holds.then_some(problem))
+    }
+}
+
+fn pattern(text: &str) -> Result<Regex, String> {
+    let pattern = Regex::new(text).map_err(|error| error.to_string())?;
+    let names: Vec<_> = pattern.capture_names().flatten().collect();
+    match names.iter().find(|name| is_built_in(name) || !is_metric_name(name)) {
+        Some(name) => {
+            Err(format!("{name} is a built-in metric's name, or not one that a metric can have"))
+        }
+        None if names.is_empty() => {
+            Err(r"it has no named group, such as (?<loss>\S+), to make a metric of".into())
+        }
+        None => Ok(pattern),
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
+    port.or(text.parse()).map_err(|_| "it is not a port, or an address such as 127.0.0.1:8125")
+}

@@ -1,0 +1,51 @@
+//! `xjob watch`
+
+use std::io::Write;
+use std::ops::ControlFlow::{Break, Continue};
+
+use anyhow::{Result, anyhow, ensure};
+use xjob_api::{Notice, Start};
+use xjob_exporters::json;
+use xjob_schemas::{Firing, MetricType};
+
+use super::{one_job, service};
+use crate::args::WatchArgs;
+use crate::text::{self, safe};
+
+pub(crate) fn watch(args: WatchArgs, out: &mut dyn Write) -> Result<()> {
+    let (service, (job, rule)) =
+        (service()?, args.job_and_rule().map_err(|problem| anyhow!(problem))?);
+    let (job, mut fired) = (one_job(&service, job)?, false);
+    let start =
+        args.after.map_or(if args.new { Start::Now } else { Start::Beginning }, Start::After);
+    service.watch(
+        &job,
+        rule.as_ref().map(|(rule, text)| (rule, text.as_str())),
+        start,
+        |Notice { job, unit, time, firing, position }| {
+            let resume = position.unwrap_or_default().to_string();
+            if args.json {
+                let mut line = json::firing(job, unit, time, &firing);
+                (line["position"], line["replayed"]) = (resume.into(), position.is_none().into());
+                writeln!(out, "{line}")?;
+            } else {
+                writeln!(
+                    out,
+                    "{}  unit {unit}  {}  [position {resume}]",
+                    text::moment(time, "%F %T%.3f"),
+                    safe(&describe(&firing))
+                )?;
+            }
+            out.flush()?;
+            fired = true;
+            Ok(if args.once { Break(()) } else { Continue(()) })
+        },
+    )?;
+    ensure!(fired || !args.once, "job {} ended without a firing", job.id);
+    Ok(())
+}
+
+pub(super) fn describe(Firing { rule, value, pid, .. }: &Firing) -> String {
+    let value = value.number().map_or_else(|| text::value(MetricType::Text, value), text::number);
+    format!("{rule}  (at {value}{})", pid.map(|pid| format!(", pid {pid}")).unwrap_or_default())
+}

@@ -1,0 +1,72 @@
+//! Takes a request to a unit's supervisor: over its socket on this host, and else through the log.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use xjob_aggregator::UnitState;
+use xjob_expr::{Action, Rule};
+use xjob_schemas::{
+    Body, Filter, JobId, Message, Reply, Request, Stream, Subject, Topic, UnitId, socket_name,
+};
+use xjob_store::{Location, Log, Record};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// `None` if the supervisor is gone.
+pub fn ask_unit(
+    location: &Location,
+    log: &dyn Log,
+    job: JobId,
+    (unit, state): (UnitId, &UnitState),
+    request: &Request,
+) -> Result<Option<Reply>> {
+    if state.spec.node == location.node() {
+        let reply = crate::ask(&socket_name(job, unit, state.writer), request)?;
+        if reply.is_some() || location.is_embedded() {
+            return Ok(reply);
+        }
+    }
+    let is_webhook = |text: &str| {
+        text.parse().is_ok_and(|rule: Rule| matches!(rule.action, Some(Action::Webhook(_))))
+    };
+    ensure!(
+        !matches!(request, Request::AddRule { text } if is_webhook(text)),
+        "a webhook's address is kept out of the log, so add this rule on {:?}, where unit {unit} runs",
+        state.spec.node
+    );
+    let ends = |payload: &[u8]| {
+        Message::decode(payload)
+            .is_ok_and(|message| matches!(message.body, Body::UnitEnded(_) | Body::UnitLost(_)))
+    };
+    let mut reader =
+        log.read(Filter::unit(Stream::Events, job, unit), log.head(Stream::Events)?.last)?;
+    if log
+        .last(Subject { stream: Stream::Events, job, unit, topic: Topic::Unit })?
+        .is_some_and(|entry| ends(&entry.payload))
+    {
+        return Ok(None);
+    }
+    let (ours, deadline) = (fastrand::u64(..), Instant::now() + PATIENCE);
+    let body = Body::Requested { id: ours, request: request.clone() };
+    log.append(&[Record::from(&Message {
+        job,
+        unit,
+        writer: ours,
+        seq: 1,
+        time: crate::now(),
+        body,
+    })])?;
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        for entry in reader.next(left)? {
+            match Message::decode(&entry.payload).map(|message| message.body) {
+                Ok(Body::Answered { id, reply }) if id == ours => return Ok(Some(reply)),
+                Ok(Body::UnitEnded(_) | Body::UnitLost(_)) => return Ok(None),
+                _ => {}
+            }
+        }
+    }
+    bail!(
+        "unit {unit} on {:?} does not answer; it will do what was asked if it comes back",
+        state.spec.node
+    )
+}

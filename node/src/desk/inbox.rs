@@ -1,0 +1,76 @@
+//! Follows the log for what others have to tell a unit: requests from other hosts, and the values
+//! of job scope that the job's other units store.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use xjob_aggregator::Sequence;
+use xjob_schemas::{Body, Filter, Message, MetricType, Nanos, Scope, Stream, Topic};
+use xjob_store::{Location, Position, Result, SpoolName};
+
+use super::mailbox::{Mail, Postman};
+
+const RETRY: Duration = Duration::from_secs(2);
+const WAIT: Duration = Duration::from_secs(3600);
+
+pub(super) fn follow_requests(location: Location, unit: SpoolName, postman: Postman) {
+    let (filter, mut seen) = (
+        Filter { topic: Some(Topic::Request), ..Filter::unit(Stream::Events, unit.job, unit.unit) },
+        HashSet::new(),
+    );
+    follow(location, filter, move |message| {
+        if let Body::Requested { id, request } = message.body
+            && seen.insert(id)
+        {
+            postman.post(Mail::Request(id, request));
+        }
+    });
+}
+
+/// Of the values before `since`, only those of counters are wanted.
+pub(super) fn follow_siblings(location: Location, unit: SpoolName, since: Nanos, postman: Postman) {
+    let (filter, mut sequence) = (
+        Filter { topic: Some(Topic::Metric), ..Filter::job(Stream::Samples, unit.job) },
+        Sequence::default(),
+    );
+    follow(location, filter, move |message| {
+        let is_news = message.unit != unit.unit && sequence.admit(&message);
+        let (true, Body::MetricSamples(pushed)) = (is_news, message.body) else { return };
+        for series in pushed.series {
+            if let Some(definition) = pushed
+                .definitions
+                .get(series.metric)
+                .filter(|definition| definition.scope == Scope::Job)
+            {
+                let wanted = |&(time, _): &(Nanos, _)| {
+                    time >= since || definition.kind == MetricType::Counter
+                };
+                postman.post(Mail::Overheard(
+                    message.unit,
+                    definition.clone(),
+                    series.times.into_iter().zip(series.values).filter(wanted).collect(),
+                ));
+            }
+        }
+    });
+}
+
+fn follow(location: Location, filter: Filter, mut each: impl FnMut(Message) + Send + 'static) {
+    let mut after = Position::START;
+    let mut read = move || -> Result<()> {
+        let log = location.open()?;
+        let mut reader = log.read(filter, after)?;
+        loop {
+            for entry in reader.next(WAIT)? {
+                after = entry.position;
+                Message::decode(&entry.payload).into_iter().for_each(&mut each);
+            }
+        }
+    };
+    // The outbox has its own connection, and says when the log is away.
+    let _ = std::thread::Builder::new().name("inbox".into()).spawn(move || {
+        while read().is_err() {
+            std::thread::sleep(RETRY);
+        }
+    });
+}

@@ -1,0 +1,144 @@
+! Puts a program's own numbers on the timeline of the xjob job that it runs in.
+! Compile this file with the program, and link with -lxjob. include/xjob.h describes the calls.
+! Trailing blanks of strings are left out.
+module xjob
+  use, intrinsic :: iso_c_binding
+  implicit none
+  private
+
+  public :: xjob_metric, xjob_declare, xjob_push, xjob_region_begin, xjob_region_end
+  public :: xjob_in_job, xjob_dropped
+
+  integer, parameter, public :: XJOB_GAUGE = 1, XJOB_COUNTER = 2, XJOB_HISTOGRAM = 3, &
+    XJOB_INTEGER = 4, XJOB_FLAG = 5, XJOB_TIMESTAMP = 6, XJOB_TEXT = 7
+  integer, parameter, public :: XJOB_SCOPE_PROCESS = 0, XJOB_SCOPE_UNIT = 1, XJOB_SCOPE_JOB = 2
+
+  type, bind(c) :: handle
+    integer(c_int32_t) :: id = 0
+  end type
+
+  type :: xjob_metric
+    private
+    type(handle) :: handle
+    ! Gauges, counters and histograms take real numbers, so an integer is converted for them.
+    logical :: takes_reals = .false.
+  end type
+
+  interface xjob_push
+    module procedure push_double, push_float, push_int64, push_int32, push_logical, push_text
+  end interface
+
+  interface
+    type(handle) function c_declare(name, type, description, unit, scope, step) bind(c, name="xjob_declare")
+      import
+      character(kind=c_char), intent(in) :: name(*), description(*), unit(*)
+      integer(c_int), value :: type, scope
+      real(c_double), value :: step
+    end function
+
+    subroutine c_push(metric, value) bind(c, name="xjob_push")
+      import
+      type(handle), value :: metric
+      real(c_double), value :: value
+    end subroutine
+
+    subroutine c_push_integer(metric, value) bind(c, name="xjob_push_integer")
+      import
+      type(handle), value :: metric
+      integer(c_int64_t), value :: value
+    end subroutine
+
+    subroutine c_push_text(metric, value) bind(c, name="xjob_push_text")
+      import
+      type(handle), value :: metric
+      character(kind=c_char), intent(in) :: value(*)
+    end subroutine
+
+    subroutine c_region_begin(name) bind(c, name="xjob_region_begin")
+      import
+      character(kind=c_char), intent(in) :: name(*)
+    end subroutine
+
+    subroutine xjob_region_end() bind(c, name="xjob_region_end")
+    end subroutine
+
+    logical(c_bool) function xjob_in_job() bind(c, name="xjob_in_job")
+      import
+    end function
+
+    integer(c_int64_t) function xjob_dropped() bind(c, name="xjob_dropped")
+      import
+    end function
+  end interface
+
+contains
+
+  type(xjob_metric) function xjob_declare(name, type, description, unit, scope, step) result(metric)
+    character(*), intent(in) :: name
+    integer, intent(in) :: type
+    character(*), intent(in), optional :: description, unit
+    integer, intent(in), optional :: scope
+    real(c_double), intent(in), optional :: step
+    character(:), allocatable :: given_description, given_unit
+    integer(c_int) :: given_scope
+    real(c_double) :: given_step
+
+    given_description = ""
+    given_unit = ""
+    given_scope = XJOB_SCOPE_PROCESS
+    given_step = 0
+    if (present(description)) given_description = trim(description)
+    if (present(unit)) given_unit = trim(unit)
+    if (present(scope)) given_scope = int(scope, c_int)
+    if (present(step)) given_step = step
+    metric%handle = c_declare(trim(name)//c_null_char, int(type, c_int), given_description//c_null_char, &
+      given_unit//c_null_char, given_scope, given_step)
+    metric%takes_reals = any(type == [XJOB_GAUGE, XJOB_COUNTER, XJOB_HISTOGRAM])
+  end function
+
+  subroutine push_double(metric, value)
+    type(xjob_metric), intent(in) :: metric
+    real(c_double), intent(in) :: value
+    call c_push(metric%handle, value)
+  end subroutine
+
+  subroutine push_float(metric, value)
+    type(xjob_metric), intent(in) :: metric
+    real(c_float), intent(in) :: value
+    call c_push(metric%handle, real(value, c_double))
+  end subroutine
+
+  subroutine push_int64(metric, value)
+    type(xjob_metric), intent(in) :: metric
+    integer(c_int64_t), intent(in) :: value
+    if (metric%takes_reals) then
+      call c_push(metric%handle, real(value, c_double))
+    else
+      call c_push_integer(metric%handle, value)
+    end if
+  end subroutine
+
+  subroutine push_int32(metric, value)
+    type(xjob_metric), intent(in) :: metric
+    integer(c_int32_t), intent(in) :: value
+    call push_int64(metric, int(value, c_int64_t))
+  end subroutine
+
+  subroutine push_logical(metric, value)
+    type(xjob_metric), intent(in) :: metric
+    logical, intent(in) :: value
+    call push_int64(metric, merge(1_c_int64_t, 0_c_int64_t, value))
+  end subroutine
+
+  subroutine push_text(metric, value)
+    type(xjob_metric), intent(in) :: metric
+    character(*), intent(in) :: value
+    call c_push_text(metric%handle, trim(value)//c_null_char)
+  end subroutine
+
+  subroutine xjob_region_begin(name)
+    character(*), intent(in) :: name
+    call c_region_begin(trim(name)//c_null_char)
+  end subroutine
+
+end module
