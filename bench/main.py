@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import cpu_seconds, identities, in_turns, report, resident_mib, running, seconds
+from push import latency, push, rate, wakeups
 
 
 def xjob_runs(job: str) -> dict[str, str]:
@@ -61,7 +62,9 @@ def memory() -> None:
             print(f"  after {moment:>3} s and {threads:>6} tasks: {now:.1f}, peak {peak:.1f}", flush=True)
 
 
-BENCHMARKS: dict[str, Callable[[], None]] = {run.__name__: run for run in (idle, start, storms, memory)}
+BENCHMARKS: dict[str, Callable[[], None]] = {
+    run.__name__: run for run in (idle, start, storms, memory, push, rate, latency, wakeups)
+}
 
 
 def main(names: list[str]) -> None:

@@ -52,6 +52,8 @@ pub struct RuleState {
     pub text: String,
     pub firings: u64,
     pub removed: bool,
+    /// Why its action last failed.
+    pub failure: Option<String>,
 }
 
 impl UnitState {
@@ -129,6 +131,10 @@ impl JobState {
                             unit.rules.entry(firing.rule_id.clone()).or_default().firings =
                                 firing.number
                         }
+                        Body::ActionDone { rule_id, ok: false, detail, .. } => {
+                            unit.rules.entry(rule_id.clone()).or_default().failure =
+                                Some(detail.clone())
+                        }
                         // After a loss the late totals are worth having, but the unit stays lost.
                         Body::UnitEnded(report) => {
                             let lost = unit.ending.as_ref().is_some_and(|ending| ending.lost);
@@ -160,6 +166,7 @@ impl JobState {
         for (id, rule) in self.units.values().flat_map(|unit| &unit.rules) {
             let sum = all.entry(id).or_insert_with(|| RuleState { firings: 0, ..rule.clone() });
             (sum.firings, sum.removed) = (sum.firings + rule.firings, sum.removed && rule.removed);
+            sum.failure = sum.failure.take().or(rule.failure.clone());
         }
         all
     }

@@ -139,6 +139,13 @@ pub(crate) fn add_pushed(lines: &mut Lines, outcome: &Outcome, job: &JobState) {
         at..at,
         (!shown.is_empty()).then(|| ("metrics", shown.join(", "))).into_iter().chain(fired),
     );
+    lines.extend(failed_actions(job).map(|note| ("note", note)));
+}
+
+pub(crate) fn failed_actions(job: &JobState) -> impl Iterator<Item = String> {
+    job.rules()
+        .into_values()
+        .filter_map(|rule| Some(format!("an action failed: {}: {}", rule.text, rule.failure?)))
 }
 
 /// What a user must hear of even with `--quiet`.

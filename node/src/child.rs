@@ -4,13 +4,14 @@ use std::env;
 use std::ffi::{CString, OsStr, OsString};
 use std::io::PipeWriter;
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, recv, send};
 use nix::unistd::{ForkResult, Pid, execvpe, fork};
 
@@ -21,6 +22,8 @@ pub(crate) struct Child {
     /// Shutting this down lets the child go. If its `exec` fails, the error comes back on it.
     gate: Option<UnixStream>,
     program: OsString,
+    /// Of an adopted process: readable once it has ended.
+    pub watch: Option<OwnedFd>,
 }
 
 impl Child {
@@ -45,7 +48,7 @@ impl Child {
         // SAFETY: with one thread, the child can do all that the parent can.
         match unsafe { fork() }.context("cannot start a process")? {
             ForkResult::Parent { child } => {
-                Ok(Self { pid: child, gate: Some(gate), program: command[0].clone() })
+                Ok(Self { pid: child, gate: Some(gate), program: command[0].clone(), watch: None })
             }
             ForkResult::Child => {
                 drop(gate);
@@ -77,10 +80,25 @@ impl Child {
             .unwrap_or(&words)
             .split(|&byte| byte == 0)
             .map(|word| OsStr::from_bytes(word).into());
+        // SAFETY: pidfd_open takes no pointer, and gives a descriptor that has no other owner.
+        let watch = unsafe {
+            let fd = libc::syscall(libc::SYS_pidfd_open, pid, 0);
+            (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))
+        };
         Ok((
-            Self { pid: Pid::from_raw(pid as i32), gate: None, program: OsString::new() },
+            Self { pid: Pid::from_raw(pid as i32), gate: None, program: OsString::new(), watch },
             words.collect(),
         ))
+    }
+
+    /// True once, when an adopted process has ended.
+    pub(crate) fn has_just_gone(&mut self) -> bool {
+        self.watch
+            .take_if(|watch| {
+                poll(&mut [PollFd::new(watch.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
+                    == Ok(1)
+            })
+            .is_some()
     }
 
     pub(crate) fn is_adopted(&self) -> bool {

@@ -128,8 +128,9 @@ impl Run {
         let started = if child.is_adopted() { collector.adopt() } else { collector.begin() };
         let program = || command[0].rsplit('/').next().unwrap_or_default().to_owned();
         let job_name = self.name.clone().or(self.key.clone()).unwrap_or_else(program);
+        // An adopted process may be old, but its job is the newest.
         journal.write(
-            started,
+            if child.is_adopted() { clock.now() } else { started },
             Body::JobCreated(JobCreated {
                 name: job_name,
                 owner,

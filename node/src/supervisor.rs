@@ -1,5 +1,6 @@
 //! Watches a unit from its start to its end, as transparently as `time` does.
 
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -125,7 +126,12 @@ impl<'a> Supervisor<'a> {
     /// Sleeps until there is something to do, and returns the signals that came.
     fn wait(&mut self, deadline: Nanos) -> Vec<Received> {
         let Parts { collector, signals, desk, child, .. } = &mut self.parts;
-        collector.sleep(&[signals.fd(), desk.fd()], deadline);
+        let watched =
+            [signals.fd(), desk.fd()].into_iter().chain(child.watch.as_ref().map(AsFd::as_fd));
+        collector.sleep(&watched.collect::<Vec<_>>(), deadline);
+        if child.has_just_gone() {
+            self.next_sample = 0;
+        }
         std::iter::from_fn(|| signals.next(child.pid)).collect()
     }
 

@@ -33,7 +33,7 @@ fn the_job_inherits_what_xjob_did(world: World) {
         "grep -E '^(Sig[BIC]|Umask|Cpus_allowed:|NoNewPrivs)' /proc/self/status",
         "cat /proc/self/limits",
         "ls /proc/self/fd",
-        "env | grep -vE '^XJOB_(JOB|UNIT|NODE)='",
+        "env | grep -vE '^XJOB_(JOB|UNIT|NODE|SOCKET)='",
     ];
     for setting in [
         "env",

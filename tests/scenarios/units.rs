@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use crate::paraver::Trace;
 use crate::world::{HOLD, Log, World, assert_within, list, on_both_logs};
 
-const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --mca plm isolated --mca oob_tcp_if_include lo --mca btl self";
+pub(crate) const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --mca plm isolated --mca oob_tcp_if_include lo --mca btl self";
 
 fn column(job: &Value, field: &str) -> Value {
-    list(&job["units"]).iter().map(|unit| unit[field].clone()).collect()
+    crate::world::column(list(&job["units"]), field)
 }
 
 fn mpirun_gives_one_job_with_its_ranks_labelled(world: World) {

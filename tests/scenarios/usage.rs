@@ -41,9 +41,17 @@ fn bad_usage_is_refused_before_anything_runs() {
         ("--name ''", "1 to 255 bytes"),
         ("--name last", "means the newest job"),
         ("--intervall 1s", "--interval"),
-        ("--trace t.txt", ".prv, .arrow or .parquet"),
+        ("--trace t.txt", ".prv, .arrow, .parquet or .pftrace"),
         ("--trace closed/t.prv", "cannot write \"closed/t.prv\": Permission denied"),
         ("--trace taken.prv", "taken.pcf\": Is a directory"),
+        ("--on 'loss < low => cancel'", "expected a number at column 8: loss < [here]low"),
+        ("--on 'loss < 1 => explode'", "=> [here]explode"),
+        ("$(seq -f '--on x>%g' 101)", "at most 100 rules"),
+        ("--match '(?<x>['", "--match <REGEX>"),
+        ("--match 'x=(.*)'", "no named group"),
+        ("--match '(?<cpu>.*)'", "built-in"),
+        ("--match '(?<x>.*)' --match-file /tmp", "an ordinary file"),
+        ("--statsd everywhere", "not a port"),
         ("--summary none/s.json", "No such file or directory"),
         ("--summary kept.json", "Permission denied"),
     ] {
@@ -59,11 +67,11 @@ fn bad_usage_is_refused_before_anything_runs() {
     world.sh("xjob ps --level atom").says(2, "job, process, thread, kernel");
     world.sh("xjob shwo").says(2, "show");
     world.sh("xjob trace last").says(2, "--output");
-    world.sh("xjob trace -o t.csv").says(2, ".prv, .arrow or .parquet");
+    world.sh("xjob trace -o t.csv").says(2, ".prv, .arrow, .parquet or .pftrace");
     world.sh("xjob trace -o t.prv --table events").says(2, "--table is for");
     world.sh("xjob trace --tag none -o t.prv").says(1, "no job is tagged none");
     world.sh("xjob show >/dev/full").says(1, "No space left");
-    for format in ["prv", "arrow", "parquet"] {
+    for format in ["prv", "arrow", "parquet", "pftrace"] {
         world.sh(&format!("xjob trace -o closed/t.{format}")).says(1, "Permission denied");
         world
             .sh(&format!("echo old >t.{format}; ulimit -f 64; xjob trace -o t.{format}"))

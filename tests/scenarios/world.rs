@@ -55,10 +55,11 @@ pub(crate) static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     }
     let folder = open_folder().keep();
     let build = r#"chmod 755 . && cp "$0" xjob && cc -O2 -pthread "$1/known.c" -o known && cc -O2 -pthread "$1/traps.c" -o traps &&
-        cc -shared -fPIC "$1/clock_step.c" -o clock_step.so && chmod 755 *"#;
+        cc -shared -fPIC "$1/clock_step.c" -o clock_step.so && cc -shared -fPIC "$1/nvml.c" -o nvml.so &&
+        cc -O2 -I "$1/../../sdk/c/include" "$1/pusher.c" "${0%/*}/libxjob.a" -lpthread -ldl -lm -o pusher && chmod 755 *"#;
     let mut shell = Command::new("sh");
     shell.args(["-c", build, env!("CARGO_BIN_EXE_xjob")]).arg(repository().join("tests/workloads"));
-    assert!(shell.current_dir(&folder).status().unwrap().success());
+    assert!(shell.current_dir(&folder).status().unwrap().success(), "tests/run builds libxjob.a");
     // SAFETY: `remove` does not unwind.
     unsafe { libc::atexit(remove) };
     folder
@@ -88,6 +89,10 @@ pub(crate) fn number(value: &Value) -> f64 {
 
 pub(crate) fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+}
+
+pub(crate) fn column(rows: &[Value], field: &str) -> Value {
+    rows.iter().map(|row| row[field].clone()).collect()
 }
 
 /// Of a job's first unit.
@@ -191,7 +196,8 @@ impl World {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
-    /// A shell with xjob and the workloads on its `PATH`. `$RUN` is `xjob run` for this identity.
+    /// A shell with xjob and the workloads on its `PATH`. `$RUN` is `xjob run` for this identity,
+    /// and `$PYTHON` has the SDK and the readers.
     pub(crate) fn shell(&self, script: &str) -> Command {
         let denied = matches!(self.who, Who::PerfDenied | Who::Ptrace);
         let mut command =
@@ -206,6 +212,10 @@ impl World {
             "RUN",
             if self.who == Who::Ptrace { "xjob run --tracker ptrace" } else { "xjob run" },
         );
+        command
+            .env("SOURCE", repository())
+            .env("PYTHON", repository().join("target/venv/bin/python"));
+        command.env("BUILT", Path::new(env!("CARGO_BIN_EXE_xjob")).parent().unwrap());
         command.envs(self.nats.iter().map(|nats| ("XJOB_URL", nats.url())));
         if let Some(uid) = self.uid {
             command.uid(uid).gid(uid);
@@ -220,6 +230,30 @@ impl World {
     #[track_caller]
     pub(crate) fn json(&self, script: &str) -> Value {
         serde_json::from_str(&self.sh(script).ok().out).unwrap()
+    }
+
+    /// Of a command that prints JSON Lines.
+    #[track_caller]
+    pub(crate) fn lines(&self, script: &str) -> Vec<Value> {
+        self.sh(script).ok().out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The last job's events of one kind.
+    pub(crate) fn events(&self, kind: &str) -> Vec<Value> {
+        self.lines("xjob events last --json")
+            .into_iter()
+            .filter(|event| event["kind"] == kind)
+            .collect()
+    }
+
+    /// The rows of one metric in the last job's samples, as pyarrow reads them.
+    pub(crate) fn samples(&self, metric: &str) -> Vec<Value> {
+        self.sh("xjob trace last -o samples.arrow").ok();
+        list(&self.read_independently("samples.arrow")["rows"])
+            .iter()
+            .filter(|row| row["metric"] == metric)
+            .cloned()
+            .collect()
     }
 
     #[track_caller]

@@ -88,8 +88,10 @@ fn report(finished: &Finished, quiet: bool) {
         return complain(error);
     }
     if quiet {
-        let notes =
-            summary::left_behind(&unit).into_iter().chain(summary::pushes_and_rules(&unit.outcome));
+        let notes = summary::left_behind(&unit)
+            .into_iter()
+            .chain(summary::pushes_and_rules(&unit.outcome))
+            .chain(summary::failed_actions(&finished.job));
         notes.for_each(|note| xjob_node::warn(crate::text::safe(&note)));
     } else {
         let part = if job.expected_units == Some(1) {

@@ -70,7 +70,7 @@ type Place = (u64, u64);
 
 enum Source {
     /// The pipes that stand for the job's stdout and stderr.
-    Output([io::PipeReader; 2]),
+    Output(Vec<io::PipeReader>),
     File(PathBuf, Place),
 }
 
@@ -97,9 +97,14 @@ impl Matcher {
                 )),
                 None,
             ),
+            // One pipe keeps the order of what goes to one terminal or file.
+            None if identity(io::stdout()) == identity(io::stderr()) => {
+                let (both, to_both) = io::pipe()?;
+                (Some(Source::Output(vec![both])), Some([to_both.try_clone()?, to_both]))
+            }
             None => {
                 let ((out, to_out), (err, to_err)) = (io::pipe()?, io::pipe()?);
-                (Some(Source::Output([out, err])), Some([to_out, to_err]))
+                (Some(Source::Output(vec![out, err])), Some([to_out, to_err]))
             }
         };
         Ok((Self { source, running: None, ended: None }, writers))
@@ -147,6 +152,10 @@ impl Matcher {
         self.running = None;
         self.ended.iter().for_each(|ended| _ = ended.recv_timeout(patience));
     }
+}
+
+fn identity(file: impl AsFd) -> Option<(u64, u64)> {
+    nix::sys::stat::fstat(file).ok().map(|file| (file.st_dev, file.st_ino))
 }
 
 /// When whoever reads our output goes away, the pipe closes, and the job finds that out as usual.

@@ -4,9 +4,10 @@
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crate::Metric;
-use crate::wire::{NAME_BYTES, NAMES, TEXT_BYTES, Type};
+use crate::wire::{NAME_BYTES, NAMES, Type};
 
 const UNIT_BYTES: usize = 32;
+const DESCRIPTION_BYTES: usize = 200;
 /// Past this many occupied slots in a row, the table counts as full.
 const PROBES: usize = 256;
 
@@ -42,7 +43,9 @@ pub(crate) fn declare(metric: &Metric, kind: Type) -> usize {
         if entry(slot).is_none() {
             let mut payload =
                 [&[kind as u8, metric.scope as u8][..], &metric.step.to_ne_bytes()].concat();
-            for text in [name, cut(metric.unit, UNIT_BYTES), cut(metric.description, TEXT_BYTES)] {
+            for text in
+                [name, cut(metric.unit, UNIT_BYTES), cut(metric.description, DESCRIPTION_BYTES)]
+            {
                 payload.extend(
                     text.bytes().map(|byte| if byte == 0 { b' ' } else { byte }).chain([0]),
                 );
