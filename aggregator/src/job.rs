@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use xjob_schemas::{
-    Body, JobCreated, JobId, Message, Nanos, Tracking, UnitEnded, UnitId, UnitStarted, WriterId,
+    Body, JobCreated, JobId, MANAGER, Message, Metric, Nanos, Tracking, UnitEnded, UnitId,
+    UnitStarted, WriterId,
 };
 
-use crate::Sequence;
+use crate::{Plan, Sequence, Status, Usage};
 
 /// Raise it when [`JobState`] or its fold changes: stored snapshots are then made anew.
-pub const SNAPSHOT_VERSION: u32 = 2;
+pub const SNAPSHOT_VERSION: u32 = 3;
+/// How many of an array's units that have ended are kept whole by [`JobState::compact`].
+const ENDED_KEPT: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobState {
@@ -19,9 +22,21 @@ pub struct JobState {
     /// `None` while only claims on the job are known.
     pub spec: Option<JobCreated>,
     pub units: BTreeMap<UnitId, UnitState>,
+    /// Of a job that was submitted.
+    pub plan: Option<Plan>,
+    /// The sum of the units that [`Self::compact`] has taken out.
+    pub retired: Option<Retired>,
     /// Events that were not taken in, such as those of kinds that a later version added.
     pub skipped: u64,
     sequence: Sequence,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retired {
+    pub usage: Usage,
+    /// Whether any was not tracked exactly.
+    pub sampled: bool,
+    pub lost_events: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +84,8 @@ impl JobState {
             created: 0,
             spec: None,
             units: BTreeMap::new(),
+            plan: None,
+            retired: None,
             skipped: 0,
             sequence: Sequence::default(),
         }
@@ -80,9 +97,81 @@ impl JobState {
         if matches!(message.body, Body::Requested { .. } | Body::BufferTaken { .. }) {
             return true;
         }
-        if !self.sequence.admit(message) {
+        if self.has_retired(message) || !self.sequence.admit(message) {
             return false;
         }
+        self.apply_to_units(message, stored);
+        self.apply_to_plan(message);
+        true
+    }
+
+    fn has_retired(&self, Message { unit, writer, body, .. }: &Message) -> bool {
+        self.retired.is_some()
+            && *writer != MANAGER
+            && !matches!(body, Body::JobAsked { .. })
+            && !self.units.contains_key(unit)
+            && self.plan.as_ref().is_some_and(|plan| !plan.live.contains_key(unit))
+    }
+
+    fn apply_to_plan(&mut self, message: &Message) {
+        let (unit, time) = (message.unit, message.time);
+        if let (Body::JobSubmitted(spec), None) = (&message.body, &self.spec) {
+            (self.plan, self.created) = (Some(Plan::new(spec, time)), time);
+        }
+        let Some(plan) = &mut self.plan else { return };
+        match &message.body {
+            Body::UnitStarted(_) if plan.live.contains_key(&unit) => plan.begun = true,
+            // Its node was given up before this reached the log.
+            Body::UnitStarted(_) => self.lose(unit, UnitEnded::default()),
+            Body::UnitEnded(report) => {
+                plan.settle(unit, Status::after(report), Some(report.wall), time)
+            }
+            Body::UnitLost(_) => plan.settle(unit, Status::LOST, None, time),
+            Body::JobSubmitted(_) | Body::JobAnswered { .. } => {
+                plan.apply(message);
+                self.spec = Some(JobCreated {
+                    name: plan.spec.name.clone(),
+                    owner: plan.spec.owner.clone(),
+                    tags: plan.spec.tags.clone(),
+                    units: Some(plan.ranks()),
+                });
+            }
+            _ => plan.apply(message),
+        }
+    }
+
+    /// Keeps an array's state small, however many tasks it has had. Its status stays the same.
+    pub fn compact(&mut self) {
+        let Some(plan) = self.plan.as_ref().filter(|plan| plan.spec.array.is_some()) else {
+            return;
+        };
+        if self.units.len() <= plan.live.len() + 2 * ENDED_KEPT {
+            return;
+        }
+        let (mut usages, mut sampled, mut lost_events) = match self.retired.take() {
+            Some(before) => (vec![before.usage], before.sampled, before.lost_events),
+            None => (Vec::new(), false, 0),
+        };
+        let surplus = self.units.len() - plan.live.len() - ENDED_KEPT;
+        for (_, unit) in self.units.extract_if(.., |_, unit| unit.ending.is_some()).take(surplus) {
+            self.sequence.forget(unit.writer);
+            let Some(Ending { report, .. }) = unit.ending else { continue };
+            sampled |= unit.tracking == Tracking::Sampled;
+            lost_events += report.dropped_messages
+                + report.totals.get(Metric::LOST_EVENTS).unwrap_or(0) as u64;
+            let UnitEnded { wall, totals, programs, metrics, refused, .. } = report;
+            let (from, to) = (unit.started, unit.started + wall);
+            usages.push(Usage { from, to, totals, programs, metrics, refused });
+        }
+        self.retired = Some(Retired { usage: Usage::of_tasks(&usages), sampled, lost_events });
+    }
+
+    /// How many decisions managers have made about it.
+    pub fn decisions(&self) -> u64 {
+        self.sequence.highest(MANAGER)
+    }
+
+    fn apply_to_units(&mut self, message: &Message, stored: Nanos) {
         match &message.body {
             Body::JobCreated(spec) => self.create(spec, message.time),
             // Two supervisors can take one seat only while the log is away.
@@ -145,7 +234,6 @@ impl JobState {
                 }
             }
         }
-        true
     }
 
     /// Ends a unit as lost, unless it has ended.

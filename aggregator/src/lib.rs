@@ -4,12 +4,16 @@
 
 mod custom;
 mod job;
+mod plan;
 mod sequence;
 mod status;
 mod unit;
+mod usage;
 pub mod watch;
 
-pub use job::{Ending, JobState, RuleState, SNAPSHOT_VERSION, UnitState};
+pub use job::{Ending, JobState, Retired, RuleState, SNAPSHOT_VERSION, UnitState};
+pub use plan::{MOST_RANKS, Placed, Plan};
 pub use sequence::Sequence;
-pub use status::{Reason, State, Status, Usage};
+pub use status::{Reason, State, Status};
 pub use unit::UnitFold;
+pub use usage::Usage;

@@ -30,7 +30,11 @@ impl Sequence {
         self.highest.entry(message.writer).or_insert(message.seq.saturating_sub(1));
     }
 
-    pub(crate) fn highest(&self, writer: WriterId) -> u64 {
+    pub(crate) fn forget(&mut self, writer: WriterId) {
+        self.highest.remove(&writer);
+    }
+
+    pub fn highest(&self, writer: WriterId) -> u64 {
         self.highest.get(&writer).copied().unwrap_or(0)
     }
 

@@ -1,13 +1,9 @@
-//! Derives what people ask of a job from its units: how it stands, and what it has used.
+//! Derives how a job stands from its units, and from its plan if it was submitted.
 
-use std::collections::BTreeMap;
+use serde::{Deserialize, Serialize};
+use xjob_schemas::{Exit, Limit, Nanos, Obstacle, SECOND, UnitEnded};
 
-use serde::Serialize;
-use xjob_schemas::{Current, Exit, Kind, Metric, Nanos, Program, SECOND, Values};
-
-use crate::custom::add_metric;
-use crate::unit::{add_program, costliest};
-use crate::{Ending, JobState, UnitState};
+use crate::{Ending, JobState, Plan, UnitState};
 
 /// Ranks start together, so one that has not come this long after the others ended never will.
 const RANK_PATIENCE: Nanos = 30 * SECOND;
@@ -15,9 +11,10 @@ const RANK_PATIENCE: Nanos = 30 * SECOND;
 const UNIT_PATIENCE: Nanos = 24 * 3600 * SECOND;
 const SIGKILL_STATUS: i32 = 128 + 9;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    Submitted,
     Running,
     Suspended,
     Done,
@@ -27,8 +24,9 @@ pub enum State {
 
 impl State {
     /// Of a unit whose supervisor has seen it to its end.
-    pub fn after(exit: Option<Exit>, cancelled: bool) -> Self {
+    pub fn after(exit: Option<Exit>, cancelled: bool, limit: Option<Limit>) -> Self {
         match exit {
+            _ if limit.is_some() => Self::Failed,
             _ if cancelled => Self::Cancelled,
             None | Some(Exit::Code(0)) => Self::Done,
             Some(_) => Self::Failed,
@@ -37,7 +35,7 @@ impl State {
 }
 
 /// Why a job waits, or why it ended badly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     /// Some of its units have not started.
@@ -45,10 +43,34 @@ pub enum Reason {
     Exit,
     Signal,
     Oom,
+    Timeout,
     Lost,
+    /// No manager has looked at it yet.
+    Manager,
+    /// It has been placed.
+    Starting,
+    Dependency,
+    Resources,
+    Concurrency,
+    StartRate,
+    Nodes,
+    Unsatisfiable,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl From<Obstacle> for Reason {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Dependency => Self::Dependency,
+            Obstacle::Resources => Self::Resources,
+            Obstacle::Concurrency => Self::Concurrency,
+            Obstacle::StartRate => Self::StartRate,
+            Obstacle::Nodes => Self::Nodes,
+            Obstacle::Unsatisfiable => Self::Unsatisfiable,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub state: State,
     pub reason: Option<Reason>,
@@ -56,10 +78,33 @@ pub struct Status {
 }
 
 impl Status {
-    const LOST: Self = Self { state: State::Failed, reason: Some(Reason::Lost), exit: None };
+    pub(crate) const LOST: Self = Self::failed(Reason::Lost, None);
 
-    const fn plain(state: State) -> Self {
+    pub(crate) const fn plain(state: State) -> Self {
         Self { state, reason: None, exit: None }
+    }
+
+    pub(crate) const fn failed(reason: Reason, exit: Option<Exit>) -> Self {
+        Self { state: State::Failed, reason: Some(reason), exit }
+    }
+
+    pub(crate) fn after(report: &UnitEnded) -> Self {
+        let (state, exit) =
+            (State::after(report.exit, report.cancelled, report.limit), report.exit);
+        let reason = match (report.limit, exit.filter(|_| state == State::Failed)) {
+            (Some(Limit::Time), _) => Reason::Timeout,
+            (Some(Limit::Memory), _) => Reason::Oom,
+            (None, None) => return Self { exit, ..Self::plain(state) },
+            // A shell passes on the kill of its child as an exit code.
+            (None, Some(exit))
+                if exit.shell_status() == SIGKILL_STATUS && report.cgroup.oom_kills > Some(0) =>
+            {
+                Reason::Oom
+            }
+            (None, Some(Exit::Code(_))) => Reason::Exit,
+            (None, Some(Exit::Signal(_))) => Reason::Signal,
+        };
+        Self::failed(reason, exit)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -69,36 +114,40 @@ impl Status {
 
 impl UnitState {
     pub fn status(&self) -> Status {
-        let report = match &self.ending {
-            None => {
-                return Status::plain(if self.suspended {
-                    State::Suspended
-                } else {
-                    State::Running
-                });
-            }
-            Some(Ending { lost: true, .. }) => return Status::LOST,
-            Some(Ending { report, .. }) => report,
-        };
-        let state = State::after(report.exit, report.cancelled);
-        let reason = match report.exit.filter(|_| state == State::Failed) {
-            None => return Status { exit: report.exit, ..Status::plain(state) },
-            // A shell passes on the kill of its child as an exit code.
-            Some(exit)
-                if exit.shell_status() == SIGKILL_STATUS && report.cgroup.oom_kills > Some(0) =>
-            {
-                Reason::Oom
-            }
-            Some(Exit::Code(_)) => Reason::Exit,
-            Some(Exit::Signal(_)) => Reason::Signal,
-        };
-        Status { state: State::Failed, reason: Some(reason), exit: report.exit }
+        match &self.ending {
+            None if self.suspended => Status::plain(State::Suspended),
+            None => Status::plain(State::Running),
+            Some(Ending { lost: true, .. }) => Status::LOST,
+            Some(Ending { report, .. }) => Status::after(report),
+        }
     }
 }
 
 impl JobState {
+    fn status_of_plan(&self, plan: &Plan) -> Status {
+        let started = || plan.live.keys().filter_map(|unit| self.units.get(unit));
+        let (any, active) = (started().next().is_some(), started().any(|unit| !unit.suspended));
+        let obstacle = plan.obstacle.as_ref().filter(|_| !plan.pending.is_empty());
+        let reason = obstacle.map(|&(obstacle, _)| obstacle.into());
+        if !active && (any || plan.suspended) && !plan.cancelled {
+            Status::plain(State::Suspended)
+        } else if any || (plan.begun && plan.ranks() > 1) {
+            Status { reason, ..Status::plain(State::Running) }
+        } else {
+            let reason = if plan.live.is_empty() {
+                reason.unwrap_or(Reason::Manager)
+            } else {
+                Reason::Starting
+            };
+            Status { reason: Some(reason), ..Status::plain(State::Submitted) }
+        }
+    }
+
     /// A job ends when all its units have, as the first of them to fail did.
     pub fn status(&self, now: Nanos) -> Status {
+        if let Some(plan) = &self.plan {
+            return plan.ending().unwrap_or_else(|| self.status_of_plan(plan));
+        }
         let expected = self.spec.as_ref().and_then(|spec| spec.units).unwrap_or(1);
         let complete = self.units.len() >= expected as usize;
         let waiting = Status {
@@ -129,66 +178,5 @@ impl JobState {
         } else {
             waiting
         }
-    }
-}
-
-/// What a unit or a job has used between two times.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Usage {
-    pub from: Nanos,
-    pub to: Nanos,
-    pub totals: Values,
-    /// The costliest first.
-    pub programs: Vec<Program>,
-    pub metrics: BTreeMap<String, Current>,
-    pub refused: BTreeMap<String, u64>,
-}
-
-impl Usage {
-    /// Counters and gauges add up. Peaks add up over units that ran at the same time.
-    pub fn of_units(units: &[Self]) -> Self {
-        let (mut totals, mut programs) = (Values::default(), BTreeMap::new());
-        let (mut edges, mut metrics, mut refused) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
-        for unit in units {
-            for (metric, value) in unit.totals.iter().filter(|(metric, _)| !metric.is_node()) {
-                if metric.kind() == Some(Kind::Peak) {
-                    edges.extend([
-                        (metric, unit.from, false, value),
-                        (metric, unit.to, true, -value),
-                    ]);
-                } else {
-                    totals.add(metric, value);
-                }
-            }
-            unit.metrics.values().for_each(|metric| add_metric(&mut metrics, metric));
-            unit.refused
-                .iter()
-                .for_each(|(cause, count)| *refused.entry(cause.clone()).or_default() += count);
-            unit.programs.iter().for_each(|program| add_program(&mut programs, program));
-        }
-        edges.sort_unstable();
-        let mut level = 0_i64;
-        for (metric, _, _, step) in edges {
-            level = level.saturating_add(step);
-            totals.raise(metric, level);
-        }
-        Self {
-            from: units.iter().map(|unit| unit.from).min().unwrap_or(0),
-            to: units.iter().map(|unit| unit.to).max().unwrap_or(0),
-            totals,
-            programs: costliest(programs),
-            metrics,
-            refused,
-        }
-    }
-
-    pub fn wall(&self) -> Nanos {
-        self.to - self.from
-    }
-
-    /// On average.
-    pub fn cores(&self) -> Option<f64> {
-        Some(self.totals.get(Metric::CPU)? as f64 / self.wall() as f64)
-            .filter(|cores| cores.is_finite())
     }
 }

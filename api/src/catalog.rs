@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use xjob_aggregator::{JobState, SNAPSHOT_VERSION};
@@ -13,6 +12,14 @@ pub(crate) struct Catalog(Snapshots);
 
 fn decode(state: &[u8]) -> Result<JobState> {
     rmp_serde::from_slice(state).context("a snapshot is damaged")
+}
+
+pub(crate) fn tag_link(tag: &str) -> String {
+    format!("tag {tag}")
+}
+
+pub(crate) fn after_link(job: JobId) -> String {
+    format!("after {job}")
 }
 
 impl Catalog {
@@ -36,7 +43,7 @@ impl Catalog {
         while cursor.last < head.last {
             let mut reader = log.read(Filter::stream(Stream::Events), cursor.last)?;
             loop {
-                let entries = reader.next(Duration::ZERO)?;
+                let entries = reader.next(xjob_node::replay::LAG)?;
                 let Some(last) = entries.last().map(|entry| entry.position) else { return Ok(()) };
                 let to = Head { last, ..head.clone() };
                 self.0.advance(&cursor, &to, self.fold(&entries)?)?;
@@ -53,6 +60,7 @@ impl Catalog {
         let (mut changed, mut later_version) = (HashMap::new(), None);
         for entry in entries {
             match Message::decode(&entry.payload) {
+                Ok(message) if message.is_of_cluster() => {}
                 Ok(message) => {
                     let job = match changed.entry(message.job) {
                         Entry::Occupied(job) => job.into_mut(),
@@ -61,6 +69,7 @@ impl Catalog {
                         ),
                     };
                     job.apply(&message, entry.stored);
+                    job.compact();
                 }
                 Err(error @ DecodeError::Version(_)) => later_version = Some(error),
                 Err(DecodeError::Damaged(_)) => {}
@@ -71,7 +80,14 @@ impl Catalog {
             .for_each(|error| xjob_node::warn(format_args!("some jobs cannot be shown: {error}")));
         let snapshot = |job: JobState| {
             let name = job.spec.as_ref().map(|spec| spec.name.clone());
+            let tags = job.spec.iter().flat_map(|spec| &spec.tags).map(|tag| tag_link(tag));
+            let after = job
+                .plan
+                .iter()
+                .flat_map(|plan| &plan.spec.after)
+                .map(|after| after_link(after.job));
             Ok(Snapshot {
+                links: tags.chain(after).collect(),
                 job: job.id,
                 name,
                 created: job.created,
@@ -82,7 +98,12 @@ impl Catalog {
         changed.into_values().map(snapshot).collect()
     }
 
-    fn get(&self, job: JobId) -> Result<Option<JobState>> {
+    /// No job's state is older than this, if it is read afterwards.
+    pub(crate) fn position(&self) -> Result<Position> {
+        Ok(self.0.cursor()?.last)
+    }
+
+    pub(crate) fn get(&self, job: JobId) -> Result<Option<JobState>> {
         self.0.get(job)?.map(|state| decode(&state)).transpose()
     }
 

@@ -66,12 +66,12 @@ impl Side {
 #[derive(Clone, Debug, PartialEq)]
 enum Limit {
     AtMost(f64),
-    /// Parts of the first job's figure.
-    Rise(f64),
-    Fall(f64),
+    /// A part of the first job's figure, and an amount.
+    Rise(f64, f64),
+    Fall(f64, f64),
 }
 
-/// `FIGURE=+10%`, `FIGURE=-2%` or `FIGURE=2GiB`.
+/// `FIGURE=+10%`, `FIGURE=-2%`, `FIGURE=+5s` or `FIGURE=2GiB`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Budget {
     figure: String,
@@ -89,18 +89,14 @@ impl FromStr for Budget {
             .ok_or("it is not such as cpu=+10%, memory=2GiB or accuracy=-2%")?;
         let figure =
             ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, figure)| figure);
-        let limit = match text
-            .strip_suffix('%')
-            .map(|percent| quantity::number(percent).ok_or("a percentage such as +10%"))
-        {
-            Some(percent) => percent.map(|percent| {
-                if text.starts_with('-') {
-                    Limit::Fall(-percent / 100.0)
-                } else {
-                    Limit::Rise(percent / 100.0)
-                }
-            }),
-            None => quantity::of_metric(figure, text).map(Limit::AtMost),
+        let size = text.strip_prefix(['+', '-']).unwrap_or(text);
+        let change = if text.starts_with('-') { Limit::Fall } else { Limit::Rise };
+        let limit = match size.strip_suffix('%') {
+            Some(percent) => quantity::number(percent)
+                .map(|percent| change(percent / 100.0, 0.0))
+                .ok_or("a percentage such as +10%"),
+            None if size == text => quantity::of_metric(figure, size).map(Limit::AtMost),
+            None => quantity::of_metric(figure, size).map(|amount| change(0.0, amount)),
         };
         Ok(Self {
             figure: figure.into(),
@@ -165,10 +161,17 @@ impl Comparison {
             figure.budgets.push(text.clone());
             figure.over_budget |= match *limit {
                 Limit::AtMost(most) => value > most,
-                Limit::Rise(part) => value > base + part * base.abs(),
-                Limit::Fall(part) => value < base - part * base.abs(),
+                Limit::Rise(part, amount) => value > base + part * base.abs() + amount,
+                Limit::Fall(part, amount) => value < base - part * base.abs() - amount,
             };
         }
-        Ok(Self { first, second, ok: figures.iter().all(|figure| !figure.over_budget), figures })
+        // A job that crashed early is within most budgets.
+        let broke = !budgets.is_empty() && first.state == "done" && second.state == "failed";
+        Ok(Self {
+            first,
+            second,
+            ok: !broke && figures.iter().all(|figure| !figure.over_budget),
+            figures,
+        })
     }
 }

@@ -60,7 +60,7 @@ impl RunFiles {
     }
 
     /// One file's failure does not cost the other.
-    fn write_from(&self, service: &Service, job: &JobState, progress: Progress) -> Result<()> {
+    pub fn write_from(&self, service: &Service, job: &JobState, progress: Progress) -> Result<()> {
         let summary = self.summary.iter().try_for_each(|path| {
             let mut file = Output::create(path)?;
             serde_json::to_writer_pretty(

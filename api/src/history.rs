@@ -40,6 +40,7 @@ impl Service {
         metrics: &[Definition],
         width: usize,
     ) -> Result<Vec<Chart>> {
+        let job = &*self.whole(job)?;
         let units: Vec<_> =
             job.units.iter().filter(|(id, _)| place.unit.is_none_or(|unit| unit == **id)).collect();
         let from = units.iter().map(|(_, unit)| unit.started).min().unwrap_or(0);

@@ -60,7 +60,7 @@ impl Service {
         if unit.1.ending.is_some() {
             Ok(None)
         } else {
-            ask_unit(self.location(), self.log(), job.id, unit, request)
+            ask_unit(self.location(), self.log(), job, unit, request)
         }
     }
 
@@ -179,14 +179,13 @@ impl Service {
             return Ok(found);
         }
         let body = Body::BufferTaken { buffer: buffer.clone() };
-        self.log().append(&[Record::from(&Message {
-            job: job.id,
-            unit: unit.0,
-            writer: fastrand::u64(..),
-            seq: 1,
-            time: now(),
+        self.log().append(&[Record::from(&Message::lone(
+            job.id,
+            unit.0,
+            fastrand::u64(1..),
+            now(),
             body,
-        })])?;
+        ))])?;
         pages.into_iter().for_each(|page| contents.add(unit.0, page));
         Ok(true)
     }

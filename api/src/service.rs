@@ -1,24 +1,26 @@
 //! Answers questions about jobs from the log.
 
-use std::ops::ControlFlow;
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use xjob_aggregator::{JobState, UnitFold};
+use xjob_aggregator::{JobState, Reason};
 use xjob_exporters::Table;
+use xjob_node::local::{Role, summon};
 use xjob_node::{HEARTBEAT, now, recover, replay, warn};
-use xjob_schemas::{Body, Filter, JobId, Message, Nanos, Stream, UnitId};
+use xjob_schemas::{Filter, JobId, Message, Nanos, Stream};
 use xjob_store::{Location, Log, Position, Selection, SpoolName};
 
-use crate::JobView;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, after_link, tag_link};
+use crate::{JobView, samples};
 
 /// A unit whose lock cannot be seen from here reads as lost once it has been silent this long.
 /// That is not written to the log, so it is put right if the unit's records still come.
 const SILENCE: Nanos = 3 * HEARTBEAT;
-/// How often a follower looks for supervisors that have died.
-const LOOKOUT: Duration = Duration::from_secs(1);
+/// A job with up to this many events is read straight from an embedded log, and not from the catalog.
+const FEW_EVENTS: usize = 200;
 
 /// How much of a job to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,39 +62,126 @@ impl Service {
         Catalog::open(&self.location, self.log())
     }
 
+    /// Whether jobs run on this machine, under a manager that is started when needed.
+    pub fn is_local(&self) -> bool {
+        self.location.is_embedded()
+    }
+
+    pub(crate) fn wake(&self) -> Result<()> {
+        summon(&self.location, Role::Manager)
+    }
+
+    /// A local queue goes on after a crash or a boot as soon as anyone looks at it.
+    fn wake_for(&self, jobs: &[JobState]) {
+        let needs_manager = |job: &JobState| {
+            let status = job.status(now());
+            job.plan.is_some()
+                && !status.has_ended()
+                && status.reason != Some(Reason::Unsatisfiable)
+        };
+        let _ = jobs.iter().any(needs_manager).then(|| self.wake());
+    }
+
+    fn read_short(&self, id: JobId) -> Result<Option<(JobState, Position)>> {
+        let filter = Filter::job(Stream::Events, id);
+        let entries = if self.is_local() {
+            self.log.read(filter, Position::START)?.next(Duration::ZERO)?
+        } else {
+            Vec::new()
+        };
+        let is_whole = entries.len() <= FEW_EVENTS
+            && entries.iter().map(|entry| entry.payload.len()).sum::<usize>()
+                < xjob_store::MAX_PAYLOAD;
+        let Some(last) = entries.last().filter(|_| is_whole) else { return Ok(None) };
+        let mut job = JobState::new(id);
+        for entry in &entries {
+            let _ =
+                Message::decode(&entry.payload).map(|message| job.apply(&message, entry.stored));
+        }
+        Ok(job.spec.is_some().then_some((job, last.position)))
+    }
+
+    /// Compact, and with a position from which to follow it.
+    pub(crate) fn brief(&self, id: JobId) -> Result<(JobState, Position)> {
+        if let Some(found) = self.read_short(id)? {
+            return Ok(found);
+        }
+        let catalog = self.catalog()?;
+        let position = catalog.position()?;
+        Ok((catalog.get(id)?.unwrap_or_else(|| JobState::new(id)), position))
+    }
+
     /// Each is an id, a unique prefix of one, a name, or `last`. A job that is named twice comes once.
     pub fn find(&self, names: &[String]) -> Result<Vec<JobState>> {
-        let (catalog, mut jobs) = (self.catalog()?, Vec::<JobState>::new());
+        let (mut catalog, mut seen, mut jobs) = (None, HashSet::new(), Vec::new());
         for name in names {
-            let job = catalog.find(name)?.with_context(|| match name.as_str() {
+            let job = match name.parse().ok().map(|id| self.read_short(id)).transpose()?.flatten() {
+                Some((job, _)) => Some(job),
+                None => {
+                    let open = catalog.take().map_or_else(|| self.catalog(), Ok)?;
+                    catalog.insert(open).find(name)?
+                }
+            };
+            let job = job.with_context(|| match name.as_str() {
                 "last" => format!("there are no jobs yet in {}", self.location),
                 _ => format!("no job has the id or name {name:?} in {}", self.location),
             })?;
-            if jobs.iter().all(|known| known.id != job.id) {
+            if seen.insert(job.id) {
                 jobs.push(self.current(job)?);
             }
         }
+        self.wake_for(&jobs);
         Ok(jobs)
     }
 
+    /// With every unit.
     pub fn by_id(&self, job: JobId) -> Result<JobState> {
         self.current(replay::job(self.log(), job)?)
     }
 
+    pub(crate) fn whole<'a>(&self, job: &'a JobState) -> Result<Cow<'a, JobState>> {
+        Ok(if job.retired.is_some() { Cow::Owned(self.by_id(job.id)?) } else { Cow::Borrowed(job) })
+    }
+
     /// Those that have all of the tags, oldest first.
     pub fn list(&self, ended_too: bool, tags: &[String]) -> Result<Vec<JobState>> {
-        let mut jobs =
-            self.catalog()?.select(if ended_too { Selection::All } else { Selection::Open })?;
+        let link = tags.first().map(|tag| tag_link(tag));
+        let mut jobs = self.catalog()?.select(match &link {
+            _ if !ended_too => Selection::Open,
+            Some(link) => Selection::Linked(link),
+            None => Selection::All,
+        })?;
         jobs.retain(|job| {
             job.spec.as_ref().is_some_and(|spec| tags.iter().all(|tag| spec.tags.contains(tag)))
         });
         let mut jobs = jobs.into_iter().map(|job| self.current(job)).collect::<Result<Vec<_>>>()?;
         jobs.retain(|job| ended_too || !job.status(now()).has_ended());
+        self.wake_for(&jobs);
         Ok(jobs)
     }
 
-    /// Ends as lost the units that have fallen silent.
-    fn current(&self, mut job: JobState) -> Result<JobState> {
+    /// Adds the jobs that come after these, and after those. Then the oldest is first.
+    pub fn add_dependents(&self, jobs: &mut Vec<JobState>) -> Result<()> {
+        let (catalog, mut seen, mut next) =
+            (self.catalog()?, HashSet::<_>::from_iter(jobs.iter().map(|job| job.id)), 0);
+        while let Some(link) = jobs.get(next).map(|job| after_link(job.id)) {
+            jobs.extend(
+                catalog
+                    .select(Selection::Linked(&link))?
+                    .into_iter()
+                    .filter(|job| seen.insert(job.id)),
+            );
+            next += 1;
+        }
+        jobs.sort_by_key(|job| job.created);
+        Ok(())
+    }
+
+    /// Ends as lost the units that have fallen silent. Of a submitted job, only a manager says that.
+    pub(crate) fn current(&self, mut job: JobState) -> Result<JobState> {
+        if job.plan.is_some() {
+            return Ok(job);
+        }
         let (spools, now) = (self.location.spools(), now());
         let mut silent = Vec::new();
         for (&unit, state) in job.units.iter().filter(|(_, state)| {
@@ -114,79 +203,12 @@ impl Service {
     }
 
     pub fn view(&self, job: &JobState, detail: Detail) -> Result<JobView> {
-        let read = |unit: UnitId| -> Result<Option<UnitFold>> {
-            let (log, state) = (self.log(), &job.units[&unit]);
-            Ok(match detail {
-                Detail::Totals if state.ending.is_some() => None,
-                Detail::Totals => {
-                    replay::totals(log, job.id, unit, state.writer)?.map(|(fold, _)| fold)
-                }
-                Detail::Live { .. } => Some(replay::live(log, job.id, unit, state.writer)?),
-                Detail::Whole { .. } => Some(replay::whole(log, job.id, unit, state.writer)?),
-            })
+        let job = if matches!(detail, Detail::Whole { .. }) {
+            self.whole(job)?
+        } else {
+            Cow::Borrowed(job)
         };
-        Ok(JobView::new(
-            job,
-            job.units.keys().map(|&unit| read(unit)).collect::<Result<_>>()?,
-            detail,
-            now(),
-        ))
-    }
-
-    /// Hands over a job's events, each once, with the job as it then stood. With `follow`, goes on
-    /// until the job has ended.
-    pub fn events(
-        &self,
-        job: JobId,
-        follow: bool,
-        mut each: impl FnMut(&Message, Position, &JobState) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
-        let filter = Filter::job(Stream::Events, job);
-        let (mut state, mut after, mut away) = (JobState::new(job), Position::START, false);
-        let (mut reader, mut wait) = (self.log.read(filter, after)?, Duration::ZERO);
-        loop {
-            let entries = match reader.next(wait) {
-                // The job goes on while the server is away, and so does following it.
-                Err(error @ xjob_store::Error::Nats { .. }) if follow => {
-                    if !std::mem::replace(&mut away, true) {
-                        warn(format_args!("{error}; still trying"));
-                    }
-                    std::thread::sleep(LOOKOUT);
-                    reader = self.log.read(filter, after)?;
-                    continue;
-                }
-                entries => entries?,
-            };
-            for entry in &entries {
-                after = entry.position;
-                if let Ok(message) = Message::decode(&entry.payload)
-                    && state.apply(&message, entry.stored)
-                    && !matches!(message.body, Body::Unknown(_))
-                    && each(&message, after, &state)?.is_break()
-                {
-                    return Ok(());
-                }
-            }
-            if !entries.is_empty() {
-                (wait, away) = (Duration::ZERO, false);
-            } else if !follow || state.status(now()).has_ended() {
-                return Ok(());
-            } else {
-                let spools = self.location.spools();
-                let recovered =
-                    !spools.abandoned().is_empty() && recover(&spools, self.log()).is_ok();
-                // After an outage, silence says nothing until the supervisor has been heard again.
-                let lost = !recovered
-                    && !away
-                    && !wait.is_zero()
-                    && self.current(state.clone()).is_ok_and(|job| job.status(now()).has_ended());
-                if lost {
-                    warn("the job's supervisor has fallen silent, so the job reads as lost");
-                    return Ok(());
-                }
-                wait = LOOKOUT;
-            }
-        }
+        Ok(JobView::new(&job, samples::read(self.log(), &job, detail)?, detail, now()))
     }
 
     /// Running jobs are written as far as they have come.
@@ -197,6 +219,10 @@ impl Service {
         table: Table,
         progress: Progress,
     ) -> Result<()> {
+        let jobs = &jobs
+            .iter()
+            .map(|job| Ok(self.whole(job)?.into_owned()))
+            .collect::<Result<Vec<_>>>()?;
         let mut total = 0;
         for (job, (&unit, state)) in
             jobs.iter().flat_map(|job| job.units.iter().map(move |unit| (job, unit)))

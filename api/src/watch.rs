@@ -20,11 +20,43 @@ const SLACK: Nanos = 200 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Start {
-    /// The job's start. A rule is run over the samples from before it was added.
-    Beginning,
+    /// A rule is run over the samples from before it was added, and this many of those firings are passed over.
+    Replayed(usize),
     After(Position),
     /// Conditions that hold now, or come later.
     Now,
+}
+
+impl Start {
+    pub const BEGINNING: Self = Self::Replayed(0);
+}
+
+/// As text, it is a token that users hand back.
+impl std::fmt::Display for Start {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Replayed(count) => write!(f, "r{count}"),
+            Self::After(position) => position.fmt(f),
+            Self::Now => f.write_str("now"),
+        }
+    }
+}
+
+impl std::str::FromStr for Start {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let replayed = text.strip_prefix('r').and_then(|count| count.parse().ok());
+        replayed.map_or_else(|| text.parse().map(Self::After), |count| Ok(Self::Replayed(count)))
+    }
+}
+
+/// What a rule would have done in a unit before it was added.
+struct Past {
+    fired: Vec<Fired>,
+    /// If the last one's condition still held then: by when the rule will have fired for it again.
+    repeat_until: Option<Nanos>,
+    had_values: bool,
 }
 
 pub struct Notice {
@@ -32,8 +64,8 @@ pub struct Notice {
     pub unit: UnitId,
     pub time: Nanos,
     pub firing: Firing,
-    /// None if it was worked out from stored samples, and so is not in the log.
-    pub position: Option<Position>,
+    /// Where to go on after it. If that is `Replayed`, it is not in the log.
+    pub resume: Start,
 }
 
 impl Service {
@@ -52,27 +84,30 @@ impl Service {
         };
         // For each unit: its firings that are old, and until when its first new one is a repeat.
         let (mut old, mut repeats) = (HashMap::new(), HashMap::new());
-        let mut seen = start != Start::Beginning;
+        let mut seen = start != Start::BEGINNING;
         if let Some((rule, text)) = rule {
             for (&unit, state) in &job.units {
                 let past = self.arm(job, (unit, state), text)?;
                 old.insert(unit, if start == Start::Now { past } else { 0 });
             }
-            if start == Start::Beginning {
+            if let Start::Replayed(passed) = start {
                 let mut earlier = Vec::new();
-                for (unit, (fired, repeat_until, had_values)) in self.replay(job.id, rule)? {
-                    earlier.extend(fired.into_iter().map(|Fired { time, firing, .. }| Notice {
+                for (unit, past) in self.replay(job.id, rule)? {
+                    earlier.extend(past.fired.into_iter().map(|fired| (unit, fired)));
+                    repeats.extend(past.repeat_until.map(|until| (unit, until)));
+                    seen |= past.had_values;
+                }
+                earlier.sort_by_key(|(_, fired)| fired.time);
+                for (index, (unit, Fired { time, firing, .. })) in
+                    earlier.into_iter().enumerate().skip(passed)
+                {
+                    let notice = Notice {
                         job: job.id,
                         unit,
                         time,
                         firing,
-                        position: None,
-                    }));
-                    repeats.extend(repeat_until.map(|until| (unit, until)));
-                    seen |= had_values;
-                }
-                earlier.sort_by_key(|notice| notice.time);
-                for notice in earlier {
+                        resume: Start::Replayed(index + 1),
+                    };
                     if each(notice)?.is_break() {
                         return Ok(());
                     }
@@ -108,7 +143,7 @@ impl Service {
                             unit,
                             time: message.time,
                             firing: firing.clone(),
-                            position: Some(position),
+                            resume: Start::After(position),
                         })?;
                         stopped = flow.is_break();
                         return Ok(flow);
@@ -135,13 +170,7 @@ impl Service {
         Ok(u64::MAX)
     }
 
-    /// For each unit: the firings from before it had the rule; if the last one's condition still
-    /// held then, by when the rule will have fired for it again; and whether the metric had values.
-    fn replay(
-        &self,
-        job: JobId,
-        rule: &Rule,
-    ) -> Result<BTreeMap<UnitId, (Vec<Fired>, Option<Nanos>, bool)>> {
+    fn replay(&self, job: JobId, rule: &Rule) -> Result<BTreeMap<UnitId, Past>> {
         let (mut added, mut states, mut last) =
             (HashMap::new(), HashMap::<_, Vec<_>>::new(), JobState::new(job));
         self.events(job, false, |message, _, state| {
@@ -205,8 +234,11 @@ impl Service {
                     replay.read(&message.body);
                 }
             }
-            let (fired, holds, seen) = replay.finish();
-            found.insert(id, (fired, holds.then_some(repeat_until), seen));
+            let (fired, holds, had_values) = replay.finish();
+            found.insert(
+                id,
+                Past { fired, repeat_until: holds.then_some(repeat_until), had_values },
+            );
         }
         Ok(found)
     }

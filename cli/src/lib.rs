@@ -14,6 +14,7 @@ use std::io::{self, Write};
 use clap::Parser;
 use clap::error::ErrorKind;
 use xjob_node::Inherited;
+use xjob_schemas::Ask;
 
 use args::{Cli, Command};
 
@@ -26,7 +27,7 @@ const BROKEN_PIPE: i32 = 128 + libc::SIGPIPE;
 /// Returns the exit code.
 pub fn main() -> i32 {
     let inherited = Inherited::take_over();
-    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+    let is_run = passes_on_exit_code();
     let command = match Cli::try_parse().and_then(Cli::checked) {
         Ok(command) => command,
         Err(error) if !error.use_stderr() => {
@@ -45,6 +46,22 @@ pub fn main() -> i32 {
     let outcome = match command {
         Command::Run(args) => commands::run(args, &inherited),
         Command::Monitor(args) => commands::monitor(args, &inherited).map(|()| 0),
+        Command::Submit(args) => commands::submit(*args, out),
+        Command::Wait(args) => commands::wait(args, out),
+        Command::Status(args) => commands::status(args, out).map(|()| 0),
+        Command::Logs(args) => commands::logs(args, out).map(|()| 0),
+        Command::Cancel(jobs) => commands::steer(jobs, Ask::Cancel {}).map(|()| 0),
+        Command::Suspend(jobs) => commands::steer(jobs, Ask::Suspend {}).map(|()| 0),
+        Command::Resume(jobs) => commands::steer(jobs, Ask::Resume {}).map(|()| 0),
+        Command::Signal(args) => commands::signal(args).map(|()| 0),
+        Command::Rerun(args) => commands::rerun(args),
+        Command::Update(args) => commands::update(args).map(|()| 0),
+        Command::Spawn(args) => commands::spawn(args).map(|()| 0),
+        Command::Server(args) => commands::server(args, out).map(|()| 0),
+        Command::Manager(args) => commands::manager(args).map(|()| 0),
+        Command::Agent(args) => commands::agent(args).map(|()| 0),
+        Command::Nodes(args) => commands::nodes(args, out).map(|()| 0),
+        Command::Supervise { node, id } => commands::supervise(node, id).map(|()| 0),
         Command::Top { job } => commands::top(job, out).map(|()| 0),
         Command::Metric(command) => commands::metric(command, out).map(|()| 0),
         Command::Rule(command) => commands::rule(command, out).map(|()| 0),
@@ -74,6 +91,16 @@ pub fn main() -> i32 {
             complain(&format!("{error:#}"));
             if is_run { RUN_FAILURE } else { FAILURE }
         }
+    }
+}
+
+/// Whether the command exits with a job's code. Its flags may be too wrong to parse.
+fn passes_on_exit_code() -> bool {
+    let mut words = std::env::args_os().skip(1).take_while(|word| word != "--");
+    match words.next().as_ref().and_then(|command| command.to_str()) {
+        Some("run" | "wait") => true,
+        Some("submit" | "rerun") => words.any(|word| word == "--wait" || word == "-w"),
+        _ => false,
     }
 }
 

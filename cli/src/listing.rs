@@ -2,9 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use xjob_aggregator::State;
 use xjob_api::{JobView, ProcessView, TaskState, TaskView, UnitView};
 use xjob_schemas::{Current, Metric};
 
+use crate::summary;
 use crate::table::Table;
 use crate::text::{self, bytes, cores, duration, maybe};
 
@@ -15,19 +17,26 @@ pub(crate) fn job_table(jobs: &[JobView]) -> Table {
     let mut table = Table::new(&[
         "JOB", "STATE", "STARTED", ">WALL", ">CPU", ">CORES", ">MEMORY", ">PEAK", ">PROCS", "NAME",
     ]);
-    for JobView { id, name, outcome, .. } in jobs {
+    for JobView { id, name, outcome, tasks, .. } in jobs {
         let (total, now) = (|metric| outcome.usage.totals.get(metric), outcome.now.as_ref());
         table.row([
             id.to_string(),
-            text::word(outcome.state),
-            text::moment(outcome.started, "%b %d %H:%M"),
-            duration(Some(outcome.usage.wall())),
+            if outcome.state == State::Submitted {
+                summary::state(outcome)
+            } else {
+                text::word(outcome.state)
+            },
+            maybe(outcome.started.map(|started| text::moment(started, "%b %d %H:%M"))),
+            duration(outcome.started.map(|_| outcome.usage.wall())),
             duration(total(Metric::CPU)),
             cores(now.map_or(outcome.usage.cores(), |now| now.cores)),
             bytes(now.and_then(|now| now.memory_bytes)),
             bytes(total(Metric::PEAK_MEMORY)),
             maybe(now.map_or(total(Metric::PROCESSES), |now| now.live_processes)),
-            name.clone(),
+            tasks.as_ref().map_or_else(
+                || name.clone(),
+                |tasks| format!("{name} ({} of {} tasks done)", tasks.done, tasks.total),
+            ),
         ]);
     }
     table

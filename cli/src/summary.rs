@@ -8,6 +8,7 @@ use crate::text::{self, bytes, cores, count, duration, safe};
 
 const PROGRAMS_SHOWN: usize = 3;
 const METRICS_SHOWN: usize = 6;
+const FAILED_SHOWN: usize = 80;
 const LEFTOVERS_SHOWN: usize = 5;
 
 pub(crate) type Lines = Vec<(&'static str, String)>;
@@ -25,7 +26,43 @@ pub(crate) fn state(outcome: &Outcome) -> String {
 }
 
 pub(crate) fn unit_name(unit: &UnitView) -> String {
-    unit.rank.map_or_else(|| format!("unit {}", unit.unit), |rank| format!("rank {rank}"))
+    let name = match (unit.task, unit.rank) {
+        (Some(task), _) => format!("task {task}"),
+        (_, Some(rank)) => format!("rank {rank}"),
+        _ => format!("unit {}", unit.unit),
+    };
+    if unit.attempt > 1 { format!("{name}, attempt {}", unit.attempt) } else { name }
+}
+
+/// Whether the job and its one unit need not be told apart.
+pub(crate) fn is_single(job: &JobView) -> bool {
+    job.expected_units == Some(1)
+        && job.tasks.is_none()
+        && job.units.iter().all(|units| units.len() < 2)
+}
+
+/// Why a submitted job waits or never ran, and how its tasks stand.
+pub(crate) fn progress(job: &JobView) -> Lines {
+    let mut lines = Vec::from_iter(job.detail.clone().map(|detail| ("why", detail)));
+    if let Some(tasks) = &job.tasks {
+        let counts = [
+            (tasks.done, "done"),
+            (tasks.running, "running"),
+            (tasks.waiting, "waiting"),
+            (tasks.failed, "failed"),
+            (tasks.cancelled, "cancelled"),
+        ];
+        let counts: Vec<_> = counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, state)| format!("{count} {state}"))
+            .collect();
+        lines.push(("tasks", format!("{}: {}", tasks.total, counts.join(", "))));
+        let failed = crate::table::cut(&tasks.failed_tasks, FAILED_SHOWN);
+        let more = if failed.len() < tasks.failed_tasks.len() { "…" } else { "" };
+        lines.extend((tasks.failed > 0).then(|| ("failed", failed + more)));
+    }
+    lines
 }
 
 /// Such as `job 0123456789ab (make)`.
@@ -53,9 +90,8 @@ pub(crate) fn costs(outcome: &Outcome, units: &[UnitView]) -> Lines {
     )];
 
     let limit = units.iter().filter_map(|unit| unit.cgroup.memory_limit_bytes).min();
-    let limit = limit
-        .map(|limit| format!(", under a cgroup limit of {}", bytes(Some(limit))))
-        .unwrap_or_default();
+    let limit =
+        limit.map(|limit| format!(", under a limit of {}", bytes(Some(limit)))).unwrap_or_default();
     let peak = total(Metric::PEAK_MEMORY).map_or_else(
         || "too brief and small to measure".into(),
         |peak| format!("{} peak", bytes(Some(peak))),
@@ -153,12 +189,9 @@ pub(crate) fn pushes_and_rules(outcome: &Outcome) -> impl Iterator<Item = String
     let refused = outcome.usage.refused.iter().map(|(cause, &all)| {
         format!("{} not taken: {cause}", count(all as i64, "value was", "values were"))
     });
-    refused.chain(
-        outcome
-            .idle_rules
-            .iter()
-            .map(|rule| format!("the metric of this rule never appeared: {rule}")),
-    )
+    refused.chain(outcome.idle_rules.iter().map(|rule| {
+        format!("the metric of this rule never appeared, or not with a value to compare: {rule}")
+    }))
 }
 
 fn blind_spots(outcome: &Outcome) -> Vec<String> {

@@ -27,21 +27,12 @@ pub struct Cgroup {
 
 impl Cgroup {
     pub fn of(pid: u32) -> Self {
-        let read =
-            |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        Self::from_lists(&read(&format!("/proc/{pid}/cgroup")), &read("/proc/self/mountinfo"))
+        let (memberships, mounts) = lists(&pid.to_string());
+        Self::from_lists(&memberships, &mounts)
     }
 
     fn from_lists(memberships: &str, mounts: &str) -> Self {
-        let mounts: String = mounts
-            .lines()
-            .filter(|line| line.contains(" - cgroup"))
-            .flat_map(|line| [line, "\n"])
-            .collect();
-        let (Ok(memberships), Ok(mounts)) = (
-            ProcessCGroups::from_buf_read(memberships.as_bytes()),
-            MountInfos::from_buf_read(mounts.as_bytes()),
-        ) else {
+        let Some((memberships, mounts)) = parse(memberships, mounts) else {
             return Self::default();
         };
         let (memory, cpu) =
@@ -68,6 +59,29 @@ impl Cgroup {
             oom_kills: since(self.memory.as_deref().and_then(oom_kills), self.at_start.oom_kills),
         }
     }
+}
+
+fn lists(pid: &str) -> (String, String) {
+    let read =
+        |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    (read(&format!("/proc/{pid}/cgroup")), read("/proc/self/mountinfo"))
+}
+
+fn parse(memberships: &str, mounts: &str) -> Option<(ProcessCGroups, MountInfos)> {
+    let mounts: String = mounts
+        .lines()
+        .filter(|line| line.contains(" - cgroup"))
+        .flat_map(|line| [line, "\n"])
+        .collect();
+    ProcessCGroups::from_buf_read(memberships.as_bytes())
+        .ok()
+        .zip(MountInfos::from_buf_read(mounts.as_bytes()).ok())
+}
+
+pub(crate) fn own_memory_cgroup() -> Option<PathBuf> {
+    let (memberships, mounts) = lists("self");
+    let (memberships, mounts) = parse(&memberships, &mounts)?;
+    lineage(&memberships, &mounts, "memory").into_iter().next()
 }
 
 /// The folders of our cgroup for a controller and of its ancestors, the nearest first.
@@ -116,7 +130,7 @@ fn cpu_limit(folder: &Path) -> Option<f64> {
     Some(quota as f64 / period as f64)
 }
 
-fn oom_kills(folder: &Path) -> Option<i64> {
+pub(crate) fn oom_kills(folder: &Path) -> Option<i64> {
     number(folder, "memory.events", "oom_kill ")
         .or_else(|| number(folder, "memory.oom_control", "oom_kill "))
 }

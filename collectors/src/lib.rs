@@ -7,6 +7,7 @@ mod cgroup;
 mod change;
 mod clock;
 mod collector;
+mod enclosure;
 mod gpu;
 mod memory;
 mod netlink;
@@ -24,10 +25,11 @@ mod wait;
 pub use cgroup::Cgroup;
 pub use clock::Clock;
 pub use collector::{Collector, Notice};
-pub use node::total_memory as node_memory;
+pub use enclosure::Enclosure;
+pub use node::{pressure as node_pressure, total_memory as node_memory};
 pub use probe::{Check, Probe};
 pub use push::{Harvest, Segment};
-pub use sources::{Options, Tracker};
+pub use sources::Options;
 
 /// A process or thread id, as this process's pid namespace numbers them.
 type Pid = u32;

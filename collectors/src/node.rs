@@ -61,3 +61,10 @@ fn memory() -> Option<[(Metric, i64); 2]> {
 pub fn total_memory() -> Option<i64> {
     Some(memory()?.iter().map(|(_, bytes)| bytes).sum())
 }
+
+/// The load over a minute, and the memory that is available.
+pub fn pressure() -> (Option<f64>, Option<i64>) {
+    let load =
+        LoadAverage::current().ok().map(|load| (f64::from(load.one) * 100.0).round() / 100.0);
+    (load, memory().map(|[_, (_, available)]| available))
+}

@@ -2,23 +2,13 @@
 
 use std::os::fd::BorrowedFd;
 
-use xjob_schemas::{Nanos, Values};
+use xjob_schemas::{Nanos, Tracker, Values};
 
 use crate::change::{Change, Changes};
 use crate::netlink::Netlink;
 use crate::perf::{JobCounters, SideBand};
 use crate::ptrace::Ptrace;
 use crate::{Clock, Pid};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Tracker {
-    /// The best that does not change how the job behaves.
-    #[default]
-    Auto,
-    Ptrace,
-    /// Only `/proc` and `wait4`.
-    Poll,
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {

@@ -120,6 +120,7 @@ fn ending(report: &UnitEnded) -> Value {
            "throttled_s": report.cgroup.throttled.map(seconds),
            "oom_kills": report.cgroup.oom_kills,
     "cancelled": report.cancelled,
+    "limit": report.limit,
     "metrics": currents(&report.metrics),
     "refused": report.refused,
     "idle_rules": report.idle_rules,
@@ -135,6 +136,7 @@ pub(crate) fn details(message: &Message) -> Value {
         Body::UnitStarted(unit) => json!({
             "node": unit.node,
             "rank": unit.rank,
+            "task": unit.task,
             "attempt": unit.attempt,
             "command": unit.command,
             "directory": unit.directory,
@@ -156,6 +158,23 @@ pub(crate) fn details(message: &Message) -> Value {
             json!({"metric": buffer.metric, "reader": buffer.reader, "held": held, "size": size})
         }
         Body::BufferLeft { buffer, .. } | Body::BufferTaken { buffer } => json!(buffer),
+        Body::JobSubmitted(job) => json!({
+            "name": job.name,
+            "owner": job.owner,
+            "tags": job.tags,
+            "command": job.main.command,
+            "directory": job.main.directory,
+            "expected_units": job.main.count,
+            "after": job.after,
+        }),
+        Body::JobAsked { ask, .. } => json!({"ask": ask.name()}),
+        Body::JobAnswered { refusal, .. } => json!({"refusal": refusal}),
+        Body::JobReleased { failure } => json!({"failure": failure}),
+        Body::JobWaiting { obstacle, detail } => json!({"reason": obstacle, "detail": detail}),
+        Body::UnitsPlaced(placement) => {
+            json!({"node": placement.node, "units": placement.attempts.iter().map(|attempt| attempt.unit).collect::<Vec<_>>()})
+        }
+        Body::UnitRefused { cause, again } => json!({"cause": cause, "again": again}),
         _ => json!({}),
     }
 }

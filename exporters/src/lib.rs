@@ -68,6 +68,9 @@ impl Unit<'_> {
     fn prefix(&self) -> String {
         match self.state.spec.rank {
             Some(rank) => format!("rank {rank}: "),
+            None if self.state.spec.task.is_some() => {
+                format!("task {}: ", self.state.spec.task.unwrap_or(0))
+            }
             None if self.job.units.len() > 1 => format!("unit {}: ", self.id),
             None => String::new(),
         }

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use xjob_aggregator::UnitState;
+use xjob_aggregator::{JobState, UnitState};
 use xjob_expr::{Action, Rule};
 use xjob_schemas::{
-    Body, Filter, JobId, Message, Reply, Request, Stream, Subject, Topic, UnitId, socket_name,
+    Body, Filter, Message, Reply, Request, Stream, Subject, Topic, UnitId, node_id, socket_name,
 };
 use xjob_store::{Location, Log, Record};
 
@@ -16,10 +16,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub fn ask_unit(
     location: &Location,
     log: &dyn Log,
-    job: JobId,
+    job: &JobState,
     (unit, state): (UnitId, &UnitState),
     request: &Request,
 ) -> Result<Option<Reply>> {
+    let (has_agent, job) = (job.plan.is_some(), job.id);
     if state.spec.node == location.node() {
         let reply = crate::ask(&socket_name(job, unit, state.writer), request)?;
         if reply.is_some() || location.is_embedded() {
@@ -47,15 +48,13 @@ pub fn ask_unit(
         return Ok(None);
     }
     let (ours, deadline) = (fastrand::u64(..), Instant::now() + PATIENCE);
-    let body = Body::Requested { id: ours, request: request.clone() };
-    log.append(&[Record::from(&Message {
-        job,
-        unit,
-        writer: ours,
-        seq: 1,
-        time: crate::now(),
-        body,
-    })])?;
+    let (id, request) = (ours, request.clone());
+    let (to, body) = if has_agent {
+        ((node_id(&state.spec.node), 0), Body::UnitRequested { job, unit, id, request })
+    } else {
+        ((job, unit), Body::Requested { id, request })
+    };
+    log.append(&[Record::from(&Message::lone(to.0, to.1, ours, crate::now(), body))])?;
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         for entry in reader.next(left)? {
             match Message::decode(&entry.payload).map(|message| message.body) {

@@ -30,9 +30,10 @@ impl Child {
     /// This process must have no other threads.
     pub(crate) fn hold(
         command: &[OsString],
-        variables: &[(&str, String)],
+        variables: &[(&str, OsString)],
         inherited: &Inherited,
         output: Option<[PipeWriter; 2]>,
+        own_session: bool,
     ) -> Result<Self> {
         let arguments = command
             .iter()
@@ -56,6 +57,7 @@ impl Child {
                 let _ = output.map(|[out, err]| {
                     nix::unistd::dup2_stdout(out).and(nix::unistd::dup2_stderr(err))
                 });
+                let _ = own_session.then(nix::unistd::setsid);
                 inherited.restore();
                 let Err(error) = execvpe(&arguments[0], &arguments, &environment);
                 let _ =

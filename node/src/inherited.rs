@@ -28,6 +28,15 @@ impl Inherited {
         Self { mask, ignores_sigchld: matches!(sigchld, Ok(SigHandler::SigIgn)) }
     }
 
+    /// For submitted jobs, which must not depend on how their agent was started.
+    pub(crate) fn afresh() -> Self {
+        for number in 1..=libc::SIGRTMAX() {
+            // SAFETY: the default action is no handler of ours.
+            unsafe { libc::signal(number, libc::SIG_DFL) };
+        }
+        Self { mask: SigSet::empty(), ignores_sigchld: false }
+    }
+
     /// For a child, just before its exec.
     pub(crate) fn restore(&self) {
         if self.ignores_sigchld {

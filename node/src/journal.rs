@@ -4,18 +4,18 @@ use xjob_aggregator::{JobState, UnitFold};
 use xjob_schemas::{Body, Message, Metric, Nanos, Readings, Row, Samples, Stream, Values};
 use xjob_store::{MAX_PAYLOAD, Record, SpoolName};
 
-use crate::Outbox;
+use crate::outlet::Outlet;
 
 /// A checkpoint is written when the samples since the last are this many times its size, and at
 /// least this large. That bounds both what a status query reads and what checkpoints add.
 const CHECKPOINT_RATIO: usize = 4;
-const CHECKPOINT_AFTER_BYTES: usize = 64 << 10;
+const CHECKPOINT_AFTER_BYTES: usize = 4 << 10;
 
 pub(crate) struct Journal {
     name: SpoolName,
     pub job: JobState,
     pub unit: UnitFold,
-    pub outbox: Outbox,
+    pub outlet: Outlet,
     /// The last number in each stream.
     numbers: [u64; Stream::ALL.len()],
     unsent: Vec<Record>,
@@ -26,12 +26,12 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub(crate) fn new(name: SpoolName, outbox: Outbox) -> Self {
+    pub(crate) fn new(name: SpoolName, outlet: Outlet) -> Self {
         Self {
             name,
             job: JobState::new(name.job),
             unit: UnitFold::new(name.writer),
-            outbox,
+            outlet,
             numbers: Default::default(),
             unsent: Vec::new(),
             totals: Samples::default(),
@@ -52,13 +52,17 @@ impl Journal {
             self.unsent.push(record);
             if stream == Stream::Events {
                 self.job.apply(&message, time);
-            } else {
+            } else if stream == Stream::Samples {
                 self.unit.apply(&message);
                 self.unit.take_ended();
                 self.since_checkpoint += size;
             }
         }
         size
+    }
+
+    pub(crate) fn last_output(&self) -> Option<u64> {
+        Some(self.numbers[Stream::Output as usize]).filter(|&last| last > 0)
     }
 
     pub(crate) fn write_readings(&mut self, time: Nanos, readings: Vec<Readings>) {
@@ -96,7 +100,7 @@ impl Journal {
     pub(crate) fn commit(&mut self, time: Nanos) {
         self.write_checkpoint_if_due(time);
         if !self.unsent.is_empty() {
-            self.outbox.send(std::mem::take(&mut self.unsent));
+            self.outlet.send(std::mem::take(&mut self.unsent));
         }
     }
 }

@@ -1,13 +1,19 @@
-//! Internal to xjob: the supervisor, which runs one unit and writes what it does to the log,
-//! and what clears up after a supervisor that could not finish.
+//! Internal to xjob: the supervisor, which runs one unit and writes what it does to the log; the
+//! agent, which runs a node's supervisors; and what clears up after one that could not finish.
 
+mod agent;
 mod asking;
+mod capture;
 mod child;
 mod desk;
 mod inherited;
 mod journal;
 mod launcher;
+mod limits;
+pub mod local;
+mod outage;
 mod outbox;
+mod outlet;
 mod recover;
 pub mod replay;
 mod run;
@@ -15,18 +21,22 @@ mod seat;
 mod signals;
 mod supervisor;
 mod witness;
+mod worker;
 
 use std::io::Write;
 
+pub use agent::{AgentOptions, capacity, serve};
 pub use asking::ask_unit;
 pub use desk::ask;
 pub use inherited::Inherited;
+pub use outage::Outage;
 pub use outbox::Outbox;
 pub use recover::{forward, recover};
-pub use run::{Finished, LeftoverPolicy, Run, Subject};
+pub use run::{Finished, LeftoverPolicy, Run, Subject, account, command_text};
 pub use supervisor::HEARTBEAT;
+pub use worker::work;
 pub use xjob::wire::SOCKET_VARIABLE;
-pub use xjob_collectors::{Options as TrackingOptions, Tracker};
+pub use xjob_collectors::Options as TrackingOptions;
 
 /// Why a supervisor refuses a rule or a signal while it waits for its last actions.
 pub const HAS_ENDED: &str = "the job has ended";

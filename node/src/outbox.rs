@@ -12,12 +12,13 @@ use std::time::Duration;
 use xjob_schemas::Stream;
 use xjob_store::{Error, Location, Log, Record, Result, Spool, SpoolName, SpoolReader};
 
+use crate::outlet::{Settle, Waiter};
 use crate::{recover, warn};
 
 const MEMORY_BYTES: usize = 32 << 20;
-const SPOOL_BYTES: u64 = 1 << 30;
+pub(crate) const SPOOL_BYTES: u64 = 1 << 30;
 /// A spool that has been delivered is emptied once it is this large.
-const REUSE_BYTES: u64 = 256 << 10;
+pub(crate) const REUSE_BYTES: u64 = 256 << 10;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
 /// How long the end of a job waits: for the local disk, for a log that works, for one that has not.
@@ -70,8 +71,8 @@ fn bytes(records: &[Record]) -> usize {
     records.iter().map(|record| record.payload.len()).sum()
 }
 
-/// Drops the samples among the records, and returns how many that was.
-fn keep_events(records: &mut Vec<Record>) -> u64 {
+/// Drops the samples and output among the records, and returns how many that was.
+pub(crate) fn keep_events(records: &mut Vec<Record>) -> u64 {
     records.extract_if(.., |record| record.subject.stream != Stream::Events).count() as u64
 }
 
@@ -220,16 +221,12 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
         .is_ok()
 }
 
-/// Lets any thread wait for the outbox.
-pub(crate) struct Waiter(Option<Arc<Shared>>);
-
-impl Waiter {
-    /// Gives the log a moment to be opened and to take what was sent, unless it is known to fail.
-    pub(crate) fn settle(&self, patience: Duration) -> bool {
+impl Settle for Shared {
+    fn settle(&self, patience: Duration) -> bool {
         let settled = |state: &State| {
             state.tried && state.is_placed() && (state.failing || !state.has_backlog())
         };
-        self.0.as_ref().is_some_and(|shared| settled(&shared.wait(patience, settled)))
+        settled(&self.wait(patience, settled))
     }
 }
 
@@ -262,7 +259,7 @@ impl Outbox {
     }
 
     pub(crate) fn waiter(&self) -> Waiter {
-        Waiter(self.running.then(|| self.shared.clone()))
+        Waiter(self.running.then(|| self.shared.clone() as _))
     }
 
     /// Waits briefly for the last records to be delivered.
@@ -319,7 +316,7 @@ impl Drop for Outbox {
         }
         // Those of an embedded log can wait, since only a command on this host could miss them.
         if !location.is_embedded() && !spools.abandoned().is_empty() {
-            recover::leave_forwarder();
+            recover::leave_forwarder(location);
         }
     }
 }

@@ -2,15 +2,15 @@
 //! units that they did not end. Every command that reads the log does this first.
 
 use std::fs::File;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use xjob_schemas::{Body, Message};
+use nix::sys::signal::{Signal, kill};
+use xjob_schemas::{Body, Filter, JobId, Message, Stream, Topic, UnitEnded, UnitId, socket_name};
 use xjob_store::{Location, Log, Record, Result, SpoolFolder, SpoolName};
 
-use crate::{now, replay};
+use crate::{limits, local, now, replay};
 
+const STRAY_SWEEPS: usize = 20;
 const RETRY: Duration = Duration::from_millis(500);
 /// After this the spools wait for the next command.
 const GIVE_UP: Duration = Duration::from_secs(24 * 3600);
@@ -31,39 +31,65 @@ fn recover_one(spools: &SpoolFolder, name: SpoolName, log: &dyn Log) -> Result<(
     if let Some(open) =
         state.units.get(&unit).filter(|open| open.writer == writer && open.ending.is_none())
     {
-        let body = Body::UnitLost(replay::live(log, job, unit, writer)?.report(open.started));
-        log.claim(&Record::from(&Message {
-            job,
-            unit,
-            writer: fastrand::u64(..),
-            seq: 1,
-            time: now(),
-            body,
-        }))?;
+        claim_lost(log, job, unit, replay::live(log, job, unit, writer)?.report(open.started))?;
     }
     spools.remove(name)
 }
 
-/// Starts `xjob forward` as a process that nothing waits for.
-pub(crate) fn leave_forwarder() {
-    let Ok(program) = std::env::current_exe() else { return };
-    let mut command = Command::new(program);
-    command.arg("forward").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    let detach = || {
-        // Whoever reads a pipe that we inherited must not be kept waiting by the forwarder.
-        // SAFETY: close_range takes no pointer.
-        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-        nix::sys::signal::SigSet::empty().thread_set_mask()?;
-        Ok(nix::unistd::setsid().map(drop)?)
+fn claim_lost(log: &dyn Log, job: JobId, unit: UnitId, report: UnitEnded) -> Result<()> {
+    let message = Message::lone(job, unit, fastrand::u64(1..), now(), Body::UnitLost(report));
+    log.claim(&Record::from(&message)).map(drop)
+}
+
+/// For a submitted unit whose supervisor has exited, and whose spool is in the log. If it has not
+/// ended, its processes are killed, since its place and its work may now go to others.
+pub(crate) fn abandon(log: &dyn Log, job: JobId, unit: UnitId) -> Result<()> {
+    let filter = Filter::unit(Stream::Events, job, unit).about(Topic::Unit);
+    let (mut started, mut has_ended) = (None, false);
+    replay::surely(log, filter, None, |message, _| match message.body {
+        Body::UnitStarted(_) => started = Some((message.writer, message.time)),
+        Body::UnitEnded(_) | Body::UnitRefused { .. } => has_ended = true,
+        _ => {}
+    })?;
+    if has_ended {
+        return Ok(());
+    }
+    kill_strays(job, unit);
+    let report = started
+        .map(|(writer, time)| replay::live(log, job, unit, writer).map(|fold| fold.report(time)));
+    claim_lost(log, job, unit, report.transpose()?.unwrap_or_default())
+}
+
+/// They have no common ancestor any more, and are known by the socket in their environment.
+fn kill_strays(job: JobId, unit: UnitId) {
+    let socket = socket_name(job, unit, 0);
+    let mark = format!("{}={}", crate::SOCKET_VARIABLE, socket.trim_end_matches('0'));
+    let is_stray = |pid: &i32| {
+        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|variable| variable.starts_with(mark.as_bytes()))
     };
-    // SAFETY: it makes only system calls, which is allowed between fork and exec.
-    let _ = unsafe { command.pre_exec(detach) }.spawn();
+    for _ in 0..STRAY_SWEEPS {
+        let names = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let strays =
+            names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_stray);
+        if strays
+            .filter(|&pid| kill(nix::unistd::Pid::from_raw(pid), Signal::SIGKILL).is_ok())
+            .count()
+            == 0
+        {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    drop(xjob_collectors::Enclosure::left_behind(&limits::cgroup_name(job, unit)));
+}
+
+pub(crate) fn leave_forwarder(location: &Location) {
+    let _ = local::detach(local::own_program().arg("forward").env("XJOB_HOME", location.home()));
 }
 
 /// Keeps trying to recover until no spool is left. One forwarder serves a folder.
 pub fn forward(location: &Location) {
-    // The job's folder must be free to be unmounted.
-    let _ = std::env::set_current_dir("/");
     let (spools, began) = (location.spools(), Instant::now());
     let has_work = || !spools.abandoned().is_empty() && began.elapsed() < GIVE_UP;
     // The outer check comes after the lock is let go, for a spool whose own forwarder found it held.

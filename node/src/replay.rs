@@ -3,7 +3,10 @@
 
 use xjob_aggregator::{JobState, UnitFold};
 use xjob_schemas::{Filter, JobId, Message, Nanos, Stream, Subject, Topic, UnitId, WriterId};
-use xjob_store::{Entry, Log, Position, Result};
+use xjob_store::{Entry, Error, Log, Position, Result};
+
+/// How long a reader of a replica may take to reach what the leader has.
+pub const LAG: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// The matching messages after a position, each with its entry.
 pub fn messages(
@@ -20,6 +23,43 @@ fn decode(entry: Entry) -> Option<(Message, Entry)> {
 
 fn last(log: &dyn Log, job: JobId, unit: UnitId, topic: Topic) -> Result<Option<(Message, Entry)>> {
     Ok(log.last(Subject { stream: Stream::Samples, job, unit, topic })?.and_then(decode))
+}
+
+/// Hands over the matching messages up to a position, or to the last that is stored. A reader of a
+/// replica that lags takes an earlier one for the last, and this does not.
+pub fn surely(
+    log: &dyn Log,
+    filter: Filter,
+    until: Option<Position>,
+    mut each: impl FnMut(Message, &Entry),
+) -> Result<()> {
+    let Some(last) = log.newest(&[filter])?.pop().flatten().map(|entry| entry.position) else {
+        return Ok(());
+    };
+    let (goal, mut reader) =
+        (until.map_or(last, |until| until.min(last)), log.read(filter, Position::START)?);
+    loop {
+        let entries = reader.next(LAG)?;
+        let reached = entries.last().map(|entry| entry.position).ok_or(Error::Lagging)?;
+        entries
+            .into_iter()
+            .filter(|entry| entry.position <= goal)
+            .filter_map(decode)
+            .for_each(|(message, entry)| each(message, &entry));
+        if reached >= goal {
+            return Ok(());
+        }
+    }
+}
+
+/// As it stood at a position, and compact.
+pub fn job_until(log: &dyn Log, job: JobId, until: Position) -> Result<JobState> {
+    let mut state = JobState::new(job);
+    surely(log, Filter::job(Stream::Events, job), Some(until), |message, entry| {
+        state.apply(&message, entry.stored);
+        state.compact();
+    })?;
+    Ok(state)
 }
 
 /// From its events alone.
@@ -54,15 +94,6 @@ pub fn live(log: &dyn Log, job: JobId, unit: UnitId, writer: WriterId) -> Result
     for found in messages(log, Filter::unit(Stream::Samples, job, unit), after)? {
         fold.apply(&found?.0);
         fold.take_ended();
-    }
-    Ok(fold)
-}
-
-/// All of a unit, with every task that has ended still to be taken from the fold.
-pub fn whole(log: &dyn Log, job: JobId, unit: UnitId, writer: WriterId) -> Result<UnitFold> {
-    let mut fold = UnitFold::new(writer);
-    for found in messages(log, Filter::unit(Stream::Samples, job, unit), Position::START)? {
-        fold.apply(&found?.0);
     }
     Ok(fold)
 }

@@ -10,10 +10,13 @@ use xjob_collectors::{Cgroup, Clock, Collector, Options};
 use xjob_schemas::{Body, Exit, JobCreated, Metric, Nanos, UnitStarted};
 use xjob_store::{Location, SpoolName};
 
+use crate::capture::Capture;
 use crate::child::Child;
-use crate::desk::matcher::Matcher;
+use crate::desk::matcher::{Lines, Matcher};
 use crate::desk::{Desk, Unit};
 use crate::journal::Journal;
+use crate::limits::Limits;
+use crate::outlet::Outlet;
 use crate::seat::Seat;
 use crate::signals::Signals;
 use crate::supervisor::{Parts, Supervisor};
@@ -67,47 +70,127 @@ pub struct Finished {
     pub outbox: Outbox,
 }
 
+/// A unit's place in its job, and what its agent sets if it has one.
+pub(crate) struct Berth {
+    pub seat: Seat,
+    /// Of a job that this unit creates or joins.
+    pub owner: Option<String>,
+    pub node: String,
+    pub attempt: u32,
+    pub task: Option<u32>,
+    /// It shares its rules with any other units of the job; and it runs those of job scope.
+    pub shared: bool,
+    pub leads: bool,
+    pub variables: Vec<(&'static str, OsString)>,
+    /// How much of its output goes in the log.
+    pub output_bytes: Option<u64>,
+    pub limits: Limits,
+}
+
+impl Berth {
+    pub(crate) fn has_agent(&self) -> bool {
+        self.owner.is_none()
+    }
+}
+
+pub(crate) struct Ended {
+    pub journal: Journal,
+    pub exit: Option<Exit>,
+    pub left_behind: bool,
+    pub matcher: Matcher,
+}
+
+/// The name of this process's account.
+pub fn account() -> String {
+    let uid = getuid();
+    User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+}
+
 impl Run {
     /// This process must have no other threads. An error means that the command was not started.
     pub fn supervise(self, location: &Location, inherited: &Inherited) -> Result<Finished> {
-        let uid = getuid();
-        let owner =
-            User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+        let owner = account();
         let seat = match &self.key {
             Some(key) => Seat::join(location, &owner, key, self.units)?,
             None => Seat::alone(),
         };
+        let berth = Berth {
+            owner: Some(owner),
+            node: location.node().into(),
+            attempt: 1,
+            task: None,
+            shared: seat.units != Some(1),
+            leads: seat.unit == 0,
+            variables: Vec::new(),
+            output_bytes: None,
+            limits: Limits::default(),
+            seat,
+        };
         let mut signals = Signals::block()?;
+        let outlet = |name| Outlet::Own(Outbox::start(location.clone(), name, self.keep_records));
+        let Ended { journal, exit, left_behind, mut matcher } =
+            self.carry_out(berth, location, inherited, &mut signals, outlet)?;
+        let Outlet::Own(outbox) = journal.outlet else { unreachable!("it was made above") };
+        outbox.close();
+        let interrupted = signals.interrupted;
+        signals.restore();
+        // Whoever reads the job's output may be slow, and must still get all of it.
+        matcher.finish(if left_behind { Duration::ZERO } else { Duration::MAX });
+        Ok(Finished { job: journal.job, exit, interrupted, outbox })
+    }
+
+    /// `outlet` is called after the fork, so it may start threads.
+    pub(crate) fn carry_out(
+        &self,
+        mut berth: Berth,
+        location: &Location,
+        inherited: &Inherited,
+        signals: &mut Signals,
+        outlet: impl FnOnce(SpoolName) -> Outlet,
+    ) -> Result<Ended> {
         nix::sys::prctl::set_child_subreaper(true).context("cannot adopt the job's orphans")?;
-        let (clock, name) = (
-            Clock::start(),
-            SpoolName { job: seat.job, unit: seat.unit, writer: fastrand::u64(..) },
-        );
-        let mut desk =
-            Desk::open(&self, name, seat.units != Some(1), location, *inherited, clock.now())?;
-        let (mut matcher, output) =
-            Matcher::prepare(!self.patterns.is_empty(), self.pattern_file.as_deref())?;
+        let (Seat { job, unit, rank, units }, clock) = (berth.seat, Clock::start());
+        let name = SpoolName { job, unit, writer: fastrand::u64(1..) };
+        let mut desk = Desk::open(self, name, &berth, location, *inherited, clock.now())?;
+        let (mut capture, captured) = berth.output_bytes.map(Capture::new).transpose()?.unzip();
+        let lines = Lines::new(&self.patterns, clock, desk.postman());
+        let matches_output = !self.patterns.is_empty() && self.pattern_file.is_none();
+        capture
+            .iter_mut()
+            .filter(|_| matches_output)
+            .for_each(|capture| capture.match_with(&lines));
+        let is_wanted = !(self.patterns.is_empty() || matches_output && capture.is_some());
+        let (mut matcher, matched) = Matcher::prepare(is_wanted, self.pattern_file.as_deref())?;
         let (child, command) = match &self.subject {
             Subject::Command(command) => {
                 let place = [
-                    ("XJOB_JOB", seat.job.to_string()),
-                    ("XJOB_UNIT", seat.unit.to_string()),
-                    ("XJOB_NODE", location.node().into()),
+                    ("XJOB_JOB", job.to_string()),
+                    ("XJOB_UNIT", unit.to_string()),
+                    ("XJOB_NODE", berth.node.clone()),
                 ];
+                berth.variables.extend(
+                    place
+                        .into_iter()
+                        .chain(desk.variables())
+                        .map(|(name, value)| (name, value.into())),
+                );
                 let child = Child::hold(
                     command,
-                    &Vec::from_iter(place.into_iter().chain(desk.variables())),
+                    &berth.variables,
                     inherited,
-                    output,
+                    captured.or(matched),
+                    berth.has_agent(),
                 )?;
-                signals.add_witness();
+                if !berth.has_agent() {
+                    signals.add_witness();
+                }
                 (child, command_text(command))
             }
             &Subject::Process(pid) => {
                 Child::adopt(pid).map(|(child, command)| (child, command_text(&command)))?
             }
         };
-        if let Err(error) = matcher.start(&self.patterns, clock, desk.postman()) {
+        if let Err(error) = matcher.start(lines) {
             let _ = nix::sys::signal::kill(
                 child.pid,
                 (!child.is_adopted()).then_some(nix::sys::signal::SIGKILL),
@@ -115,34 +198,35 @@ impl Run {
             return Err(error).context("cannot match the job's output");
         }
 
-        let mut journal =
-            Journal::new(name, Outbox::start(location.clone(), name, self.keep_records));
+        let mut journal = Journal::new(name, outlet(name));
         let pid = child.pid.as_raw() as u32;
+        berth.limits.enclose(job, unit, pid);
         let cgroup = Cgroup::of(pid);
+        let memory_limit_bytes =
+            cgroup.memory_limit_bytes.into_iter().chain(berth.limits.memory_bytes).min();
         let mut warnings = Vec::new();
         let mut collector =
             Collector::attach(pid, command.clone(), self.tracking, clock, &mut warnings);
         warnings.into_iter().for_each(warn);
-        let log_answers = journal.outbox.waiter().settle(START_PATIENCE);
+        let log_answers = !berth.has_agent() && journal.outlet.waiter().settle(START_PATIENCE);
 
         let started = if child.is_adopted() { collector.adopt() } else { collector.begin() };
-        let program = || command[0].rsplit('/').next().unwrap_or_default().to_owned();
-        let job_name = self.name.clone().or(self.key.clone()).unwrap_or_else(program);
-        // An adopted process may be old, but its job is the newest.
-        journal.write(
-            if child.is_adopted() { clock.now() } else { started },
-            Body::JobCreated(JobCreated {
-                name: job_name,
-                owner,
-                tags: self.tags.clone(),
-                units: seat.units,
-            }),
-        );
+        if let Some(owner) = berth.owner.take() {
+            let program = || command[0].rsplit('/').next().unwrap_or_default().to_owned();
+            let name = self.name.clone().or(self.key.clone()).unwrap_or_else(program);
+            // An adopted process may be old, but its job is the newest.
+            let created = if child.is_adopted() { clock.now() } else { started };
+            journal.write(
+                created,
+                Body::JobCreated(JobCreated { name, owner, tags: self.tags.clone(), units }),
+            );
+        }
         let unit = UnitStarted {
-            node: location.node().into(),
+            node: berth.node,
             node_cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1) as u32,
-            attempt: 1,
-            rank: seat.rank,
+            attempt: berth.attempt,
+            rank,
+            task: berth.task,
             command,
             directory: std::fs::read_link(format!("/proc/{pid}/cwd"))
                 .ok()
@@ -152,38 +236,48 @@ impl Run {
             interval: self.interval,
             tracking: collector.tracking(),
             sources: collector.sources(),
-            memory_limit_bytes: cgroup.memory_limit_bytes,
+            memory_limit_bytes,
             cpu_limit_cores: cgroup.cpu_limit_cores,
         };
         journal.write(started, Body::UnitStarted(unit));
-        journal.write_readings(started, collector.flush(false));
-        journal.write_totals(
-            started,
-            [(Metric::CPU, 0), (Metric::PROCESSES, 1), (Metric::THREADS, 1)].into(),
-        );
+        // An array's task is often over before its first sample.
+        if berth.task.is_none() {
+            journal.write_readings(started, collector.flush(false));
+            journal.write_totals(
+                started,
+                [(Metric::CPU, 0), (Metric::PROCESSES, 1), (Metric::THREADS, 1)].into(),
+            );
+        }
         desk.begin(
             &mut Unit { clock, collector: &mut collector, journal: &mut journal },
-            &self,
-            cgroup.memory_limit_bytes,
+            self,
+            memory_limit_bytes,
         );
         journal.commit(started);
         if log_answers {
-            journal.outbox.waiter().settle(START_PATIENCE);
+            journal.outlet.waiter().settle(START_PATIENCE);
         }
         child.release();
 
-        let mut supervisor = Supervisor::new(
-            &self,
-            started,
-            Parts { clock, child, signals, collector, journal, desk },
-        );
+        let parts = Parts {
+            clock,
+            child,
+            signals,
+            collector,
+            journal,
+            desk,
+            capture,
+            limits: berth.limits,
+        };
+        let mut supervisor = Supervisor::new(self, started, parts);
         let exit = supervisor.watch();
-        Ok(supervisor.finish(exit, &cgroup, matcher))
+        let (journal, left_behind) = supervisor.finish(exit, &cgroup, &mut matcher);
+        Ok(Ended { journal, exit, left_behind, matcher })
     }
 }
 
 /// The command as text, cut with an ellipsis if it is very long.
-fn command_text(command: &[OsString]) -> Vec<String> {
+pub fn command_text(command: &[OsString]) -> Vec<String> {
     let (mut words, mut room) = (Vec::new(), COMMAND_BYTES);
     for word in command.iter().map(|word| word.to_string_lossy()) {
         if word.len() >= room {

@@ -10,6 +10,7 @@ use xjob_store::{Claim, Location, Log, Position, Record};
 use crate::launcher::Launch;
 use crate::{now, replay, warn};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Seat {
     pub job: JobId,
     pub unit: UnitId,
@@ -110,14 +111,8 @@ impl Series<'_> {
                 return Ok(Err(size));
             }
             for unit in seats {
-                let claim = Message {
-                    job,
-                    unit,
-                    writer: fastrand::u64(..),
-                    seq: 1,
-                    time: now(),
-                    body: Body::UnitClaimed {},
-                };
+                let claim =
+                    Message::lone(job, unit, fastrand::u64(1..), now(), Body::UnitClaimed {});
                 if log.claim(&Record::from(&claim))? == Claim::Won {
                     return Ok(Ok((job, unit)));
                 }

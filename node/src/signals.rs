@@ -75,6 +75,11 @@ impl Signals {
         Some(Received { signal, pass_on: !from_child && !had_it, to_group })
     }
 
+    /// Drops those that came while there was no job to pass them to.
+    pub(crate) fn forget(&mut self) {
+        while let Ok(Some(_)) = self.queue.read_signal() {}
+    }
+
     /// Stops this process as the job was stopped, so that the shell gets its terminal back.
     /// A `SIGCONT` that comes while `first` runs cancels the stop.
     pub(crate) fn stop_self(&self, signal: Signal, first: impl FnOnce()) {

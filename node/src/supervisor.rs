@@ -1,19 +1,23 @@
 //! Watches a unit from its start to its end, as transparently as `time` does.
 
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use xjob_aggregator::State;
 use xjob_collectors::{Cgroup, Clock, Collector, Notice};
-use xjob_schemas::{Body, Exit, MILLISECOND, Metric, Nanos, SECOND, Tracking, UnitEnded};
+use xjob_schemas::{Body, Exit, Limit, MILLISECOND, Metric, Nanos, SECOND, Tracking, UnitEnded};
 
+use crate::capture::Capture;
 use crate::child::Child;
 use crate::desk::matcher::Matcher;
 use crate::desk::{Desk, Order, Unit};
 use crate::journal::Journal;
+use crate::limits::Limits;
 use crate::signals::{Received, Signals};
-use crate::{Finished, LeftoverPolicy, Run};
+use crate::worker::wire::Told;
+use crate::{LeftoverPolicy, Run};
 
 /// A supervisor is never silent for longer than this.
 pub const HEARTBEAT: Nanos = 10 * SECOND;
@@ -29,18 +33,22 @@ const KILL_GRACE: Nanos = 3 * SECOND;
 const STOP_WINDOW: Nanos = 5 * SECOND;
 /// The same for a cancelled job, which may want to save its work.
 const CANCEL_GRACE: Nanos = 10 * SECOND;
+/// An array's task that is over by then is announced to the agent only once.
+const HUSH: Nanos = 20 * MILLISECOND;
 const LEFTOVERS_NAMED: usize = 100;
 
-pub(crate) struct Parts {
+pub(crate) struct Parts<'a> {
     pub clock: Clock,
     pub child: Child,
-    pub signals: Signals,
+    pub signals: &'a mut Signals,
     pub collector: Collector,
     pub journal: Journal,
     pub desk: Desk,
+    pub capture: Option<Capture>,
+    pub limits: Limits,
 }
 
-impl Parts {
+impl Parts<'_> {
     fn at_desk<T>(&mut self, work: impl FnOnce(&mut Desk, &mut Unit) -> T) -> T {
         work(
             &mut self.desk,
@@ -63,7 +71,7 @@ struct Afterwards {
 pub(crate) struct Supervisor<'a> {
     run: &'a Run,
     started: Nanos,
-    parts: Parts,
+    parts: Parts<'a>,
     interval: Nanos,
     next_sample: Nanos,
     last_flush: Nanos,
@@ -74,6 +82,8 @@ pub(crate) struct Supervisor<'a> {
     /// When to send which signal to every process.
     killing: Option<(Nanos, Signal)>,
     cancelled: bool,
+    /// On request, not by job control.
+    suspended: bool,
     afterwards: Option<Afterwards>,
 }
 
@@ -82,7 +92,8 @@ fn asks_to_end(signal: i32) -> bool {
 }
 
 impl<'a> Supervisor<'a> {
-    pub(crate) fn new(run: &'a Run, started: Nanos, parts: Parts) -> Self {
+    pub(crate) fn new(run: &'a Run, started: Nanos, mut parts: Parts<'a>) -> Self {
+        parts.limits.set_running(true, started);
         Self {
             run,
             started,
@@ -95,6 +106,7 @@ impl<'a> Supervisor<'a> {
             child_stopped: false,
             killing: None,
             cancelled: false,
+            suspended: false,
             afterwards: None,
         }
     }
@@ -125,10 +137,15 @@ impl<'a> Supervisor<'a> {
 
     /// Sleeps until there is something to do, and returns the signals that came.
     fn wait(&mut self, deadline: Nanos) -> Vec<Received> {
-        let Parts { collector, signals, desk, child, .. } = &mut self.parts;
-        let watched =
-            [signals.fd(), desk.fd()].into_iter().chain(child.watch.as_ref().map(AsFd::as_fd));
-        collector.sleep(&watched.collect::<Vec<_>>(), deadline);
+        let Parts { collector, signals, desk, child, capture, journal, .. } = &mut self.parts;
+        let link = journal.outlet.link();
+        let link = link.as_ref().map(|link| link.borrow());
+        let mut watched = vec![signals.fd(), desk.fd()];
+        watched.extend(child.watch.as_ref().map(AsFd::as_fd));
+        watched.extend(link.as_ref().map(|link| link.fd()));
+        watched.extend(capture.iter().flat_map(Capture::fds));
+        let hush = link.as_ref().is_some_and(|link| link.hushed).then_some(self.started + HUSH);
+        collector.sleep(&watched, hush.map_or(deadline, |hush| hush.min(deadline)));
         if child.has_just_gone() {
             self.next_sample = 0;
         }
@@ -139,17 +156,76 @@ impl<'a> Supervisor<'a> {
     fn serve(&mut self) {
         let notices = self.parts.collector.follow();
         self.on_notices(notices);
+        let now = self.parts.clock.now();
+        if let Some(capture) = &mut self.parts.capture {
+            capture.read(&mut self.parts.journal, now);
+        }
+        self.serve_agent(now);
         for order in self.parts.at_desk(Desk::serve) {
             let now = self.parts.clock.now();
             match order {
                 Order::Signal { signal, all: false } => self.parts.collector.signal_first(signal),
                 Order::Signal { signal, all: true } => self.signal_all(now, signal, false),
-                Order::Cancel if !std::mem::replace(&mut self.cancelled, true) => {
-                    self.killing = Some((now, Signal::SIGTERM))
+                Order::SignalProcess { signal, process } => {
+                    self.sample(now, false);
+                    self.parts.collector.signal_process(process, signal);
                 }
-                Order::Cancel => {}
+                Order::Cancel => {
+                    self.begin_to_end(now, Signal::SIGTERM);
+                    self.cancelled = true;
+                }
+                Order::Suspend(suspended) => self.set_suspended(now, suspended),
                 Order::Interval(interval) => (self.interval, self.next_sample) = (interval, now),
             }
+        }
+    }
+
+    fn serve_agent(&mut self, now: Nanos) {
+        let Some(link) = self.parts.journal.outlet.link() else { return };
+        if now >= self.started + HUSH && std::mem::take(&mut link.borrow_mut().hushed) {
+            link.borrow_mut().announce();
+        }
+        let next = || link.borrow_mut().receive();
+        while let Some(Told::Request(_, id, request)) = next() {
+            self.parts.at_desk(|desk, unit| desk.answer_in_log(unit, id, request));
+        }
+    }
+
+    /// It was cancelled, or has passed a limit.
+    fn is_ending(&self) -> bool {
+        self.cancelled || self.parts.limits.passed.is_some()
+    }
+
+    fn begin_to_end(&mut self, now: Nanos, signal: Signal) {
+        if !self.is_ending() || signal == Signal::SIGKILL {
+            self.killing = Some((now, signal));
+        }
+    }
+
+    fn pass_limit(&mut self, now: Nanos, limit: Limit) {
+        let was_ending = self.is_ending();
+        self.begin_to_end(
+            now,
+            if limit == Limit::Memory { Signal::SIGKILL } else { Signal::SIGTERM },
+        );
+        if !was_ending {
+            self.parts.limits.passed = Some(limit);
+        }
+        self.parts.limits.set_running(false, now);
+    }
+
+    fn set_suspended(&mut self, now: Nanos, suspended: bool) {
+        if self.is_ending() || std::mem::replace(&mut self.suspended, suspended) == suspended {
+            return;
+        }
+        self.parts.limits.set_running(!suspended, now);
+        if suspended {
+            // The second time finds what was forked during the first.
+            (0..2).for_each(|_| self.signal_all(self.parts.clock.now(), libc::SIGSTOP, false));
+            self.announce(Body::UnitSuspended {}, State::Suspended);
+        } else {
+            self.signal_all(now, libc::SIGCONT, false);
+            self.announce(Body::UnitResumed {}, State::Running);
         }
     }
 
@@ -164,24 +240,28 @@ impl<'a> Supervisor<'a> {
             self.afterwards.as_ref().map(|afterwards| afterwards.until),
             self.killing.map(|(time, _)| time),
         );
-        [flush, until, killing, self.parts.desk.deadline()]
+        let output = self.parts.capture.as_ref().and_then(Capture::deadline);
+        [flush, until, killing, output, self.parts.limits.deadline(), self.parts.desk.deadline()]
             .into_iter()
             .flatten()
             .fold(self.next_sample.min(self.last_totals + HEARTBEAT), Nanos::min)
     }
 
     fn do_what_is_due(&mut self, now: Nanos) {
+        if self.parts.limits.deadline().is_some_and(|deadline| now >= deadline) {
+            self.pass_limit(now, Limit::Time);
+        }
         if let Some((_, signal)) = self.killing.take_if(|&mut (time, _)| now >= time) {
             self.signal_all(now, signal as i32, false);
             if signal == Signal::SIGTERM
-                && !self.cancelled
+                && !self.is_ending()
                 && let alive @ 1.. = self.parts.collector.alive().len()
             {
                 crate::warn(format_args!("killing what the command left behind: {alive} in all"));
             }
             // A stopped process acts on SIGTERM only once it goes on.
             self.parts.collector.signal_all(libc::SIGCONT, false);
-            let grace = if self.cancelled { CANCEL_GRACE } else { KILL_GRACE };
+            let grace = if self.is_ending() { CANCEL_GRACE } else { KILL_GRACE };
             self.killing = Some((
                 now + if signal == Signal::SIGKILL { STRAGGLERS } else { grace },
                 Signal::SIGKILL,
@@ -207,7 +287,11 @@ impl<'a> Supervisor<'a> {
         let totals = self.parts.collector.sample(now);
         self.flush(now, last);
         self.parts.journal.write_totals(now, totals.clone());
-        self.parts.at_desk(|desk, unit| desk.sample(unit, now, &totals));
+        let time_left = self.parts.limits.time_left(now);
+        self.parts.at_desk(|desk, unit| desk.sample(unit, now, &totals, time_left));
+        if self.parts.limits.is_over_memory(&totals) {
+            self.pass_limit(now, Limit::Memory);
+        }
         let notices = self.parts.collector.take_notices();
         self.on_notices(notices);
         // No wait says when an adopted tree is gone, nor a job's beside children from before it.
@@ -215,16 +299,19 @@ impl<'a> Supervisor<'a> {
         if (adopted || self.afterwards.is_some()) && self.parts.collector.alive().is_empty() {
             self.afterwards.get_or_insert(Afterwards { exit: None, until: now }).until = now;
         }
-        let elapsed = self.parts.clock.now() - self.started;
-        self.next_sample = self.started
-            + (elapsed * 2).max(FIRST_SAMPLE).min((elapsed / self.interval + 1) * self.interval);
+        let (elapsed, interval) =
+            (self.parts.clock.now() - self.started, self.parts.limits.interval(self.interval));
+        self.next_sample =
+            self.started + (elapsed * 2).max(FIRST_SAMPLE).min((elapsed / interval + 1) * interval);
         self.last_totals = now;
     }
 
     fn on_signal(&mut self, Received { signal, pass_on, to_group }: Received) {
         let now = self.parts.clock.now();
         match Signal::try_from(signal) {
-            Ok(stop @ (Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)) => {
+            Ok(stop @ (Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU))
+                if self.parts.capture.is_none() =>
+            {
                 self.stop_signal = Some((now, stop))
             }
             Ok(Signal::SIGCONT) => self.stop_signal = None,
@@ -258,7 +345,7 @@ impl<'a> Supervisor<'a> {
                 Notice::Continued => self.child_stopped = false,
                 Notice::Ended(exit) => {
                     let until = match self.run.leftover {
-                        _ if self.cancelled => now + CANCEL_GRACE + KILL_GRACE,
+                        _ if self.is_ending() => now + CANCEL_GRACE + KILL_GRACE,
                         LeftoverPolicy::Leave => now + STRAGGLERS,
                         LeftoverPolicy::Wait => Nanos::MAX,
                         LeftoverPolicy::Kill => {
@@ -294,23 +381,29 @@ impl<'a> Supervisor<'a> {
         self.sample(self.parts.clock.now(), false);
         self.announce(Body::UnitSuspended {}, State::Suspended);
         // Stopped in the middle of a commit, it would keep every other writer out of the log.
-        let waiter = self.parts.journal.outbox.waiter();
+        let waiter = self.parts.journal.outlet.waiter();
         self.parts.signals.stop_self(signal, || _ = waiter.settle(Duration::from_secs(1)));
         self.child_stopped = false;
         self.announce(Body::UnitResumed {}, State::Running);
     }
 
+    /// Also tells whether processes were left behind.
     pub(crate) fn finish(
         mut self,
         exit: Option<Exit>,
         cgroup: &Cgroup,
-        mut matcher: Matcher,
-    ) -> Finished {
+        matcher: &mut Matcher,
+    ) -> (Journal, bool) {
         let now = self.parts.clock.now();
         matcher.finish(Duration::from_secs(1));
+        self.parts
+            .capture
+            .iter_mut()
+            .for_each(|capture| capture.drain(&mut self.parts.journal, now));
         self.sample(now, true);
         let mut left_behind = self.parts.collector.alive();
-        let (alive, state) = (left_behind.len(), State::after(exit, self.cancelled));
+        let (alive, state) =
+            (left_behind.len(), State::after(exit, self.cancelled, self.parts.limits.passed));
         left_behind.truncate(LEFTOVERS_NAMED);
         self.parts.at_desk(|desk, unit| desk.set_state(unit, state));
         // The results of actions belong in the job's events, before its end.
@@ -326,14 +419,21 @@ impl<'a> Supervisor<'a> {
             self.serve();
         }
         let idle_rules = self.parts.at_desk(Desk::close);
-        let Parts { child, signals, collector, mut journal, .. } = self.parts;
+        let Parts { child, mut journal, capture, limits, .. } = self.parts;
+        let error = child.failure();
+        if let Some(mut capture) = capture {
+            error.iter().for_each(|error| _ = writeln!(std::io::stderr(), "xjob: {error}"));
+            capture.drain(&mut journal, now);
+        }
         journal.write_checkpoint_if_due(now);
         let mut report = UnitEnded {
             exit,
             wall: now - self.started,
-            error: child.failure(),
+            error,
+            limit: limits.passed,
+            last_output: journal.last_output(),
             cgroup: cgroup.since_start(),
-            dropped_messages: journal.outbox.dropped(),
+            dropped_messages: journal.outlet.dropped(),
             left_behind,
             idle_rules,
             cancelled: self.cancelled,
@@ -341,13 +441,9 @@ impl<'a> Supervisor<'a> {
         };
         report.totals.set(Metric::LIVE_PROCESSES, alive as i64);
         journal.write(now, Body::UnitEnded(report));
+        // The agent is told once, when the unit is over.
+        journal.outlet.link().iter().for_each(|link| link.borrow_mut().hushed = true);
         journal.commit(now);
-        drop(collector);
-        journal.outbox.close();
-        let interrupted = signals.interrupted;
-        signals.restore();
-        // Whoever reads the job's output may be slow, and must still get all of it.
-        matcher.finish(if alive == 0 { Duration::MAX } else { Duration::ZERO });
-        Finished { job: journal.job, exit, interrupted, outbox: journal.outbox }
+        (journal, alive > 0)
     }
 }

@@ -167,6 +167,14 @@ impl Distribution {
         })
     }
 
+    /// With how often each was recorded.
+    pub fn values(&self) -> impl Iterator<Item = (f64, u64)> {
+        let middle = |value| self.0.median_equivalent(value) as f64 / Self::SCALE;
+        self.0
+            .iter_recorded()
+            .map(move |step| (middle(step.value_iterated_to()), step.count_at_value()))
+    }
+
     /// How many pairs it is stored as.
     pub fn buckets(&self) -> usize {
         self.0.iter_recorded().count()

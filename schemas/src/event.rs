@@ -24,6 +24,9 @@ pub struct UnitStarted {
     /// From 1.
     pub attempt: u32,
     pub rank: Option<u32>,
+    /// Its number in an array.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<u32>,
     pub command: Vec<String>,
     pub directory: Option<String>,
     pub pid: u32,
@@ -106,9 +109,29 @@ pub struct UnitEnded {
     /// The rules whose metric never had a value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub idle_rules: Vec<String>,
-    /// A rule cancelled it.
+    /// A user or a rule cancelled it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancelled: bool,
+    /// It was ended for passing this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+    /// The number of its last message in the output stream, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_output: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Time,
+    Memory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pipe {
+    Stdout,
+    Stderr,
 }
 
 /// What all processes of one name cost.

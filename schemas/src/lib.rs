@@ -2,21 +2,28 @@
 //!
 //! `docs/formats.md` specifies what these types store, and `tests/golden/` pins the bytes.
 
+mod control;
 mod custom;
 mod event;
 mod id;
 mod message;
 mod metric;
 mod readings;
+mod recipe;
 mod request;
 mod samples;
 mod subject;
 
+pub use control::{
+    After, Ask, Attempt, BlobId, Decision, Demand, Indices, JobSubmitted, Launch, MANAGER,
+    NodeJoined, NodeReport, Obstacle, Part, Placement, Rank, Slot, Update, Verb, When, node_id,
+};
 pub use custom::{
     Current, Definition, Distribution, MetricType, Pushed, Region, Scope, Series, Value,
 };
 pub use event::{
-    CgroupReport, Exit, JobCreated, Leftover, Program, Tracking, UnitEnded, UnitStarted,
+    CgroupReport, Exit, JobCreated, Leftover, Limit, Pipe, Program, Tracking, UnitEnded,
+    UnitStarted,
 };
 pub use id::{JobId, TaskId, UnitId, WriterId, stable_hash};
 pub use message::{Body, DecodeError, FORMAT_VERSION, Message};
@@ -24,9 +31,10 @@ pub use metric::{Kind, Measure, Metric, MetricInfo, Values};
 pub use readings::{
     Checkpoint, Latest, LiveProcess, LiveThread, ProcessRecord, Readings, ThreadRecord,
 };
+pub use recipe::{Bytes, Environment, Recipe, Tracker};
 pub use request::{BufferName, Drained, Firing, Reply, Request, Setting, socket_name};
 pub use samples::{Row, Samples};
-pub use subject::{Filter, Stream, Subject, Topic};
+pub use subject::{Filter, SHARD, Stream, Subject, Topic};
 
 /// Nanoseconds: a duration, or a time since the Unix epoch.
 pub type Nanos = i64;

@@ -6,8 +6,9 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BufferName, Checkpoint, Drained, Firing, JobCreated, JobId, Nanos, Pushed, Readings, Reply,
-    Request, Samples, Stream, Subject, Topic, UnitEnded, UnitId, UnitStarted, WriterId,
+    Ask, BufferName, Bytes, Checkpoint, Decision, Drained, Firing, JobCreated, JobId, JobSubmitted,
+    Launch, Nanos, NodeJoined, NodeReport, Obstacle, Pipe, Placement, Pushed, Readings, Reply,
+    Request, Samples, Stream, Subject, Topic, UnitEnded, UnitId, UnitStarted, Verb, WriterId,
 };
 
 /// Raised only for a change that older readers would misread. New kinds and fields need none.
@@ -84,6 +85,30 @@ bodies! {
     /// What a buffer held when its unit ended; and that a reader has since taken that.
     "buffer_left" Events Buffer BufferLeft { buffer: BufferName, drained: Drained },
     "buffer_taken" Events Buffer BufferTaken { buffer: BufferName },
+    /// A write-once claim, so that a second try makes no second job.
+    "job_submitted" Events Job JobSubmitted(JobSubmitted),
+    "job_asked" Events Ask JobAsked { id: u64, ask: Ask },
+    /// A write-once claim to decide next. Whoever reads it may write its decisions out.
+    "round_decided" Events Round RoundDecided { number: u64, decisions: Vec<Decision> },
+    "job_answered" Events Plan JobAnswered { id: u64, refusal: Option<String> },
+    /// What it comes after has ended: as it should, or else not, for this cause.
+    "job_released" Events Plan JobReleased { failure: Option<String> },
+    "job_waiting" Events Plan JobWaiting { obstacle: Obstacle, detail: String },
+    "units_placed" Events Plan UnitsPlaced(Placement),
+    /// Its agent will not start it. With `again` that is no failure, and it is placed anew.
+    "unit_refused" Events Unit UnitRefused { cause: String, again: bool },
+    "node_joined" Events Node NodeJoined(NodeJoined),
+    "node_left" Events Node NodeLeft { agent: u64 },
+    "node_drained" Events Node NodeDrained { drained: bool },
+    /// All that the node was given before is lost.
+    "node_silent" Events Order NodeSilent {},
+    "launch_ordered" Events Order LaunchOrdered(Launch),
+    "job_ordered" Events Order JobOrdered { job: JobId, verb: Verb },
+    /// As `requested`, for a supervisor whose agent reads the log for it.
+    "unit_requested" Events Order UnitRequested { job: JobId, unit: UnitId, id: u64, request: Request },
+    "node_report" Samples Node NodeReport(NodeReport),
+    /// `dropped` bytes of the pipe were left out before these.
+    "output" Output Unit Output { pipe: Pipe, dropped: u64, bytes: Bytes },
     "metric_samples" Samples Metric MetricSamples(Pushed),
     /// Two rows: the unit's CPU time at the tick before, and all that is known of it now.
     "unit_samples" Samples Unit UnitSamples(Samples),
@@ -102,9 +127,20 @@ pub enum DecodeError {
 type Envelope<B> = (u32, JobId, UnitId, WriterId, u64, Nanos, B);
 
 impl Message {
+    /// From a writer that has nothing else to say, such as a command.
+    pub fn lone(job: JobId, unit: UnitId, writer: WriterId, time: Nanos, body: Body) -> Self {
+        Self { job, unit, writer, seq: 1, time, body }
+    }
+
     pub fn subject(&self) -> Subject {
         let (stream, topic) = self.body.place();
         Subject { stream, job: self.job, unit: self.unit, topic }
+    }
+
+    /// Whether `job` holds a node's id or a round's number, and not a job's id.
+    pub fn is_of_cluster(&self) -> bool {
+        !matches!(self.body, Body::Unknown(_))
+            && matches!(self.body.place().1, Topic::Round | Topic::Node | Topic::Order)
     }
 
     pub fn encode(&self) -> Vec<u8> {

@@ -44,7 +44,13 @@ pub enum Request {
         all: bool,
         fired: Option<(String, UnitId)>,
     },
+    SignalProcess {
+        signal: i32,
+        pid: u32,
+    },
     Cancel {},
+    Suspend {},
+    Resume {},
     /// Write what has been pushed so far.
     Flush {},
 }

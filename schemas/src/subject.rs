@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{JobId, UnitId};
 
 /// Every job is in this shard. The token is there so that streams can be split by job.
-const SHARD: u32 = 0;
+pub const SHARD: u32 = 0;
 
 /// Messages are ordered within a stream, not between streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -15,20 +15,18 @@ const SHARD: u32 = 0;
 pub enum Stream {
     Events,
     Samples,
+    Output,
 }
 
 impl Stream {
-    pub const ALL: [Self; 2] = [Self::Events, Self::Samples];
+    pub const ALL: [Self; 3] = [Self::Events, Self::Samples, Self::Output];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Events => "events",
             Self::Samples => "samples",
+            Self::Output => "output",
         }
-    }
-
-    pub fn shard(self) -> u32 {
-        SHARD
     }
 }
 
@@ -47,6 +45,11 @@ pub enum Topic {
     Answer,
     Firing,
     Buffer,
+    Ask,
+    Round,
+    Plan,
+    Node,
+    Order,
 }
 
 impl Topic {
@@ -63,6 +66,11 @@ impl Topic {
             Self::Answer => "answer",
             Self::Firing => "firing",
             Self::Buffer => "buffer",
+            Self::Ask => "ask",
+            Self::Round => "round",
+            Self::Plan => "plan",
+            Self::Node => "node",
+            Self::Order => "order",
         }
     }
 }
@@ -95,6 +103,10 @@ impl Filter {
 
     pub fn unit(stream: Stream, job: JobId, unit: UnitId) -> Self {
         Self { unit: Some(unit), ..Self::job(stream, job) }
+    }
+
+    pub fn about(self, topic: Topic) -> Self {
+        Self { topic: Some(topic), ..self }
     }
 }
 

@@ -70,6 +70,7 @@ fn examples() -> Vec<Body> {
             node_cpus: 2,
             attempt: 1,
             rank: Some(2),
+            task: None,
             command: vec!["make".into(), "-j2".into()],
             directory: Some("/src".into()),
             pid: 40,

@@ -1,21 +1,19 @@
 //! The log in a SQLite file, for one host and no server.
 //!
-//! Each stream is a table, and a position is a row id. After a commit the writer touches the
-//! stream's bell file, which followers watch: SQLite's own files change before a commit shows.
+//! Each stream is a table, and a position is a row id. After a commit the writer rings the bell.
 
-use std::fs::File;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use rusqlite::types::Value;
 use rusqlite::{Connection, TransactionBehavior, params, params_from_iter};
-use xjob_schemas::{Filter, Stream, Subject};
+use xjob_schemas::{Filter, Stream};
 
-use crate::{At, Claim, Engine, Entry, Head, Log, Position, Reader, Record, Result, sqlite};
+use crate::bell::Bell;
+use crate::{
+    At, Claim, Engine, Entry, Head, Log, Position, Reader, Record, Result, replace_file, sqlite,
+};
 
 const FILE: &str = "log.db";
 const VERSION: u32 = 1;
@@ -27,6 +25,8 @@ const RECHECK: Duration = Duration::from_secs(1);
 pub struct Embedded {
     path: PathBuf,
     db: Mutex<Connection>,
+    /// Without one, rechecks find the commits.
+    bell: Option<Bell>,
 }
 
 impl Embedded {
@@ -39,24 +39,31 @@ impl Embedded {
             schema += &format!(
                 "; CREATE TABLE {stream} (position INTEGER PRIMARY KEY AUTOINCREMENT, job INTEGER NOT NULL,
                      unit INTEGER NOT NULL, topic TEXT NOT NULL, stored INTEGER NOT NULL, payload BLOB NOT NULL)
-                 ; CREATE INDEX {stream}_by_unit ON {stream} (job, unit)"
+                 ; CREATE INDEX {stream}_by_unit ON {stream} (job, unit)
+                 ; CREATE INDEX {stream}_by_job ON {stream} (job)"
             );
         }
         let path = folder.join(FILE);
-        Ok(Self { db: Mutex::new(sqlite::open(&path, &schema, VERSION)?), path })
+        let db = Mutex::new(sqlite::open(&path, &schema, VERSION)?);
+        Ok(Self { db, path, bell: Bell::open(&folder.join("bell")) })
     }
 
     fn db(&self) -> MutexGuard<'_, Connection> {
         self.db.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn bell(&self, stream: Stream) -> PathBuf {
-        self.path.with_file_name(format!("{}.bell", stream.name()))
+    fn ring<'a>(&self, records: impl Iterator<Item = &'a Record> + Clone) {
+        for (bell, stream) in
+            self.bell.iter().flat_map(|bell| Stream::ALL.map(|stream| (bell, stream)))
+        {
+            if records.clone().any(|record| record.subject.stream == stream) {
+                bell.ring(stream);
+            }
+        }
     }
 
-    /// The commit stands even if this fails: followers recheck.
-    fn ring(&self, stream: Stream) {
-        let _ = File::options().append(true).create(true).open(self.bell(stream));
+    fn blob(&self, id: &str) -> PathBuf {
+        self.path.with_file_name("blobs").join(id)
     }
 
     fn write<T>(&self, change: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -95,8 +102,13 @@ fn select(
     let (tests, values): (Vec<_>, Vec<_>) =
         conditions.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
     let (stream, tests) = (filter.stream.name(), tests.join(" AND "));
+    let index = match (filter.job, filter.unit) {
+        (Some(_), Some(_)) => format!("INDEXED BY {stream}_by_unit"),
+        (Some(_), None) => format!("INDEXED BY {stream}_by_job"),
+        (None, _) => String::new(),
+    };
     let mut statement = db.prepare_cached(&format!(
-        "SELECT position, stored, payload FROM {stream} WHERE {tests} ORDER BY position {order}"
+        "SELECT position, stored, payload FROM {stream} {index} WHERE {tests} ORDER BY position {order}"
     ))?;
     let mut rows = statement.query(params_from_iter(values))?;
     let (mut entries, mut bytes) = (Vec::new(), 0);
@@ -114,39 +126,58 @@ fn select(
     Ok(entries)
 }
 
-fn newest(db: &Connection, subject: Subject) -> rusqlite::Result<Option<Entry>> {
-    Ok(select(db, subject.into(), Position::START, "DESC LIMIT 1")?.pop())
+fn newest(db: &Connection, filter: Filter) -> rusqlite::Result<Option<Entry>> {
+    Ok(select(db, filter, Position::START, "DESC LIMIT 1")?.pop())
 }
 
 impl Log for Embedded {
     fn append(&self, records: &[Record]) -> Result<()> {
         records.iter().try_for_each(Record::check_size)?;
         self.write(|db| records.iter().try_for_each(|record| insert(db, record)))?;
-        for stream in Stream::ALL {
-            if records.iter().any(|record| record.subject.stream == stream) {
-                self.ring(stream);
-            }
-        }
+        self.ring(records.iter());
         Ok(())
     }
 
     fn claim(&self, record: &Record) -> Result<Claim> {
-        record.check_size()?;
-        let claim = self.write(|db| match newest(db, record.subject)? {
-            Some(holder) if holder.payload == record.payload => Ok(Claim::Won),
-            Some(holder) => Ok(Claim::Lost(holder)),
-            None => insert(db, record).map(|()| Claim::Won),
+        self.claim_and_append(record, &[])
+    }
+
+    fn claim_and_append(&self, record: &Record, then: &[Record]) -> Result<Claim> {
+        let all = [record].into_iter().chain(then);
+        all.clone().try_for_each(Record::check_size)?;
+        let claim = self.write(|db| {
+            match newest(db, record.subject.into())? {
+                Some(holder) if holder.payload != record.payload => return Ok(Claim::Lost(holder)),
+                Some(_) => {}
+                None => insert(db, record)?,
+            }
+            then.iter().try_for_each(|record| insert(db, record)).map(|()| Claim::Won)
         })?;
-        self.ring(record.subject.stream);
+        self.ring(all);
         Ok(claim)
     }
 
-    fn last(&self, subject: Subject) -> Result<Option<Entry>> {
-        newest(&self.db(), subject).at(&self.path)
+    fn newest(&self, filters: &[Filter]) -> Result<Vec<Option<Entry>>> {
+        filters.iter().map(|&filter| newest(&self.db(), filter).at(&self.path)).collect()
     }
 
     fn read(&self, filter: Filter, after: Position) -> Result<Box<dyn Reader + '_>> {
-        Ok(Box::new(Cursor { log: self, filter, after, bell: None }))
+        Ok(Box::new(Cursor { log: self, filter, after }))
+    }
+
+    fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()> {
+        // A power cut may have left the file empty.
+        if self.blob(id).metadata().is_ok_and(|file| file.len() == bytes.len() as u64) {
+            return Ok(());
+        }
+        replace_file(&self.blob(id), bytes)
+    }
+
+    fn get_blob(&self, id: &str) -> Result<Option<Vec<u8>>> {
+        match std::fs::read(self.blob(id)) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            bytes => bytes.map(Some).at(&self.blob(id)),
+        }
     }
 
     fn head(&self, stream: Stream) -> Result<Head> {
@@ -167,47 +198,27 @@ struct Cursor<'a> {
     log: &'a Embedded,
     filter: Filter,
     after: Position,
-    bell: Option<Inotify>,
-}
-
-impl Cursor<'_> {
-    fn watch_bell(&self) -> nix::Result<Inotify> {
-        let (bell, path) = (
-            Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?,
-            self.log.bell(self.filter.stream),
-        );
-        if !path.exists() {
-            self.log.ring(self.filter.stream);
-        }
-        bell.add_watch(&path, AddWatchFlags::IN_CLOSE_WRITE)?;
-        Ok(bell)
-    }
 }
 
 impl Reader for Cursor<'_> {
     fn next(&mut self, wait: Duration) -> Result<Vec<Entry>> {
-        let deadline = Instant::now() + wait;
-        if !wait.is_zero() && self.bell.is_none() {
-            // A user has only so many inotify instances. Without one, rechecks find the commits.
-            self.bell = self.watch_bell().ok();
-        }
+        let (deadline, stream) = (Instant::now() + wait, self.filter.stream);
         loop {
+            let bell = self.log.bell.as_ref().map(|bell| (bell, bell.rings(stream)));
+            // No index serves such a filter, so what did not match must not be searched again.
+            let scans = self.filter.job.is_none() && self.filter.topic.is_some();
+            let searched = if scans { self.log.head(stream)?.last } else { self.after };
             let entries =
                 select(&self.log.db(), self.filter, self.after, &format!("LIMIT {PAGE_ENTRIES}"))
                     .at(&self.log.path)?;
+            self.after = entries.last().map_or(searched.max(self.after), |last| last.position);
             let left = deadline.saturating_duration_since(Instant::now());
-            if let Some(last) = entries.last() {
-                self.after = last.position;
-            }
             if !entries.is_empty() || left.is_zero() {
                 return Ok(entries);
             }
-            let mut watched: Vec<_> =
-                self.bell.iter().map(|bell| PollFd::new(bell.as_fd(), PollFlags::POLLIN)).collect();
-            let pause = left.clamp(Duration::from_millis(1), RECHECK);
-            if poll(&mut watched, PollTimeout::try_from(pause).expect("at most a second")) == Ok(1)
-            {
-                let _ = self.bell.as_ref().map(Inotify::read_events);
+            match bell {
+                Some((bell, rings)) => bell.wait(stream, rings, left.min(RECHECK)),
+                None => std::thread::sleep(left.min(RECHECK)),
             }
         }
     }

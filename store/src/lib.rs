@@ -2,6 +2,8 @@
 //!
 //! Payloads are opaque here: this crate does not know what an event means.
 
+mod bell;
+mod blob;
 mod embedded;
 mod jetstream;
 mod location;
@@ -12,6 +14,7 @@ mod sqlite;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use xjob_schemas::{Filter, Message, Nanos, Stream, Subject};
 
 pub use embedded::Embedded;
@@ -24,7 +27,7 @@ pub use spool::{Spool, SpoolFolder, SpoolName, SpoolReader};
 pub const MAX_PAYLOAD: usize = 1000 * 1024;
 
 /// A place in one stream. Positions grow in log order, and are not consecutive.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position(u64);
 
 impl Position {
@@ -92,7 +95,7 @@ pub enum Claim {
 }
 
 /// Which stream this is, and how far it goes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     /// Changes when the stream is made anew, which voids all positions in it.
     pub identity: String,
@@ -111,13 +114,32 @@ pub trait Log: Send + Sync {
     /// then exactly one wins, and repeating a call gives the same answer.
     fn claim(&self, record: &Record) -> Result<Claim>;
 
+    /// A claim and, if it is won, an append.
+    fn claim_and_append(&self, record: &Record, then: &[Record]) -> Result<Claim> {
+        let claim = self.claim(record)?;
+        if claim == Claim::Won {
+            self.append(then)?;
+        }
+        Ok(claim)
+    }
+
+    /// The newest entry that matches each filter. Unlike a reader, it never lags.
+    fn newest(&self, filters: &[Filter]) -> Result<Vec<Option<Entry>>>;
+
     /// The newest entry of a subject.
-    fn last(&self, subject: Subject) -> Result<Option<Entry>>;
+    fn last(&self, subject: Subject) -> Result<Option<Entry>> {
+        Ok(self.newest(&[subject.into()])?.pop().flatten())
+    }
 
     /// Reads the entries that match and come after a position, stored already or yet to come.
     fn read(&self, filter: Filter, after: Position) -> Result<Box<dyn Reader + '_>>;
 
     fn head(&self, stream: Stream) -> Result<Head>;
+
+    /// Stores bytes outside the streams, unless the id has some.
+    fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()>;
+
+    fn get_blob(&self, id: &str) -> Result<Option<Vec<u8>>>;
 
     /// The engine and its version, for people.
     fn engine(&self) -> Engine;
@@ -167,8 +189,22 @@ pub enum Error {
     Nats { address: String, cause: String },
     #[error("a message of {0} bytes is over the log's limit of {MAX_PAYLOAD}")]
     TooLarge(usize),
+    #[error("a replica of the log lags behind")]
+    Lagging,
+    #[error("blob {0} is missing or damaged")]
+    Blob(String),
     #[error("{0}")]
     Setting(String),
+}
+
+impl Error {
+    /// Whether it may be of a server that is away or busy, so that it is worth trying again.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Nats { cause, .. } => !cause.contains("authorization") && cause != jetstream::OFF,
+            other => matches!(other, Self::Lagging),
+        }
+    }
 }
 
 /// Names the file that an error is about.
@@ -182,8 +218,17 @@ impl<T, E: std::fmt::Display> At<T> for Result<T, E> {
     }
 }
 
+/// Readers see the old file or the new one, never a part. Only this user can read it.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let folder = path.parent().expect("a file is in a folder");
+    make_folder(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder).at(folder)?;
+    std::io::Write::write_all(&mut draft, bytes).at(path)?;
+    draft.persist(path).map(drop).at(path)
+}
+
 /// Makes a folder and its parents, private to this user.
-fn make_folder(path: &Path) -> Result<()> {
+pub fn make_folder(path: &Path) -> Result<()> {
     use std::os::unix::fs::DirBuilderExt;
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)
 }

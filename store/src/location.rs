@@ -40,6 +40,11 @@ impl Location {
         Ok(Self { folder: home.join(node.replace('/', "_")), node, servers: None })
     }
 
+    /// The same host, with the log on these servers.
+    pub fn on_servers(self, urls: &str) -> Result<Self> {
+        Ok(Self { servers: Some(Servers::parse(urls)?), ..self })
+    }
+
     /// This host's name.
     pub fn node(&self) -> &str {
         &self.node
@@ -66,8 +71,13 @@ impl Location {
             .unwrap_or_else(|_| Snapshots::in_memory())
     }
 
-    /// Spools and snapshots belong to one log.
-    fn companions(&self) -> PathBuf {
+    /// `XJOB_HOME`, which need not have been set.
+    pub fn home(&self) -> &Path {
+        self.folder.parent().expect("it is a folder in the home")
+    }
+
+    /// The folder of this host's files for this log, such as spools and snapshots.
+    pub fn companions(&self) -> PathBuf {
         match &self.servers {
             None => self.folder.clone(),
             Some(servers) => {

@@ -15,7 +15,8 @@ const SCHEMA: &str = "
     CREATE TABLE jobs (id TEXT PRIMARY KEY, name TEXT, created INTEGER NOT NULL, open INTEGER NOT NULL, state BLOB NOT NULL);
     CREATE INDEX jobs_by_age ON jobs (created) WHERE name NOT NULL;
     CREATE INDEX jobs_by_name ON jobs (name, created);
-    CREATE INDEX open_jobs ON jobs (created) WHERE open AND name NOT NULL";
+    CREATE INDEX open_jobs ON jobs (created) WHERE open AND name NOT NULL;
+    CREATE TABLE links (link TEXT, id TEXT, PRIMARY KEY (link, id)) WITHOUT ROWID";
 
 pub struct Snapshot {
     pub job: JobId,
@@ -23,6 +24,8 @@ pub struct Snapshot {
     pub name: Option<String>,
     pub created: Nanos,
     pub open: bool,
+    /// Words to find it by. It is still found by those that it once had.
+    pub links: Vec<String>,
     pub state: Vec<u8>,
 }
 
@@ -30,6 +33,7 @@ pub enum Selection<'a> {
     All,
     Open,
     Newest,
+    Linked(&'a str),
     NewestNamed(&'a str),
     /// At most a few: enough to tell one from several.
     IdPrefix(&'a str),
@@ -77,9 +81,14 @@ impl Snapshots {
                 return Ok(());
             }
             if to.last == Position::START {
-                transaction.execute("DELETE FROM jobs", [])?;
+                transaction.execute_batch("DELETE FROM jobs; DELETE FROM links")?;
             }
-            for Snapshot { job, name, created, open, state } in changed {
+            for Snapshot { job, name, created, open, links, state } in changed {
+                for link in links {
+                    transaction
+                        .prepare_cached("INSERT OR IGNORE INTO links VALUES (?, ?)")?
+                        .execute([link, job.to_string()])?;
+                }
                 transaction
                     .prepare_cached("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)")?
                     .execute(params![job.to_string(), name, created, open, state])?;
@@ -101,6 +110,9 @@ impl Snapshots {
             Selection::All => ("ORDER BY created", None),
             Selection::Open => ("AND open ORDER BY created", None),
             Selection::Newest => ("ORDER BY created DESC LIMIT 1", None),
+            Selection::Linked(link) => {
+                ("AND id IN (SELECT id FROM links WHERE link = ?) ORDER BY +created", Some(link))
+            }
             Selection::NewestNamed(name) => {
                 ("AND name = ? ORDER BY created DESC LIMIT 1", Some(name))
             }

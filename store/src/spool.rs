@@ -72,11 +72,19 @@ impl SpoolFolder {
         Some(File::open(self.file(name)).ok()?.try_lock_shared().is_err())
     }
 
+    pub fn names(&self) -> impl Iterator<Item = SpoolName> + use<> {
+        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        files.filter_map(|file| SpoolName::parse(file.file_name().to_str()?))
+    }
+
     /// The spools whose supervisors are gone.
     pub fn abandoned(&self) -> Vec<SpoolName> {
-        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let names = files.filter_map(|file| SpoolName::parse(file.file_name().to_str()?));
-        names.filter(|&name| self.is_held(name) == Some(false)).collect()
+        self.names().filter(|&name| self.is_held(name) == Some(false)).collect()
+    }
+
+    pub fn reader(&self, name: SpoolName) -> Result<SpoolReader> {
+        let path = self.file(name);
+        Ok(SpoolReader { file: BufReader::new(File::open(&path).at(&path)?), path })
     }
 
     /// Appends an abandoned spool to the log. Rivals may do the same: readers drop the repeats.
@@ -158,7 +166,7 @@ impl SpoolReader {
     /// Appends the records between two offsets to the log, and advances `from` past what it took.
     pub fn deliver(&mut self, from: &mut u64, to: u64, log: &dyn Log) -> Result<()> {
         loop {
-            let (records, end) = self.page(*from, to.min(*from + PAGE_BYTES))?;
+            let (records, end) = self.page(*from, to)?;
             if records.is_empty() {
                 return Ok(());
             }
@@ -167,8 +175,9 @@ impl SpoolReader {
         }
     }
 
-    /// The records that start between two offsets, and where the last one ends.
-    fn page(&mut self, from: u64, to: u64) -> Result<(Vec<Record>, u64)> {
+    /// The first records that start between two offsets, and where the last one ends.
+    pub fn page(&mut self, from: u64, to: u64) -> Result<(Vec<Record>, u64)> {
+        let to = to.min(from + PAGE_BYTES);
         use rmp_serde::decode::Error::{InvalidDataRead, InvalidMarkerRead};
         let (mut records, mut end) =
             (Vec::new(), self.file.seek(SeekFrom::Start(from)).at(&self.path)?);

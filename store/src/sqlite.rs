@@ -9,14 +9,18 @@ use rusqlite::config::DbConfig;
 
 use crate::{At, Result, make_folder};
 
-const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// Five seconds in all. SQLite's own first pause is a millisecond, many times what a commit takes.
+fn wait_for_lock(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_micros(if tries < 100 { 50 } else { 5000 }));
+    tries < 1100
+}
 
 /// Runs `schema` if the file is new, and refuses a file of any other `version` untouched.
 pub(crate) fn open(path: &Path, schema: &str, version: u32) -> Result<Connection> {
     let folder = path.parent().expect("a database is in a folder");
     make_folder(folder)?;
-    let db = Connection::open(path).at(path)?;
-    db.busy_timeout(BUSY_TIMEOUT).at(path)?;
+    let mut db = Connection::open(path).at(path)?;
+    db.busy_handler(Some(wait_for_lock)).at(path)?;
     // Closing would otherwise sync twice, which costs more than all the rest of a short command.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).at(path)?;
     let found = || db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).at(path);

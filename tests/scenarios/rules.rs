@@ -217,3 +217,64 @@ fn a_unit_on_another_host_is_asked_through_the_log() {
         ("", Some(143), 5)
     );
 }
+
+#[test]
+fn a_rule_is_not_put_off_by_odd_values() {
+    let world = World::new(Log::Embedded);
+    let fired = || column(&world.events("rule_fired"), "rule");
+    let ran = world.sh(r"xjob run --match 'loss=(?<loss>\S+)' --on 'loss < 0.01' -- printf 'loss=N/A\nloss=0.001\n'").ok();
+    assert!(
+        ran.err.contains("1 value was not taken: loss: the value is not a number"),
+        "{}",
+        ran.err
+    );
+    assert_eq!(fired(), json!(["loss < 0.01"]));
+    world.run("--on 'p50(gain) < -1' --on 'p50(gain) >= 0' --on 'p50(error) < 1e-9' sh -c 'xjob metric set gain -5; xjob metric set error 1e-7; xjob metric list'");
+    assert_eq!(fired(), json!(["p50(gain) < -1"]));
+    let ran = world.sh("xjob run -q --on 'buffer(loss) > 80%' xjob metric set loss 1").ok();
+    assert!(ran.err.contains("never appeared"), "{}", ran.err);
+}
+
+#[test]
+fn an_action_that_cannot_start_is_no_part_of_the_job() {
+    let world = World::new(Log::Embedded);
+    world.sh("xjob run --on 'state == running => exec ./missing' true").ok();
+    assert_eq!(world.last()["totals"]["processes"], 1);
+}
+
+#[test]
+fn a_file_that_is_written_over_is_matched_from_its_start() {
+    let world = World::new(Log::Embedded);
+    for text in ["r 1", "r 1", "r 500\\nr 2\\nr 3"] {
+        world.run(&format!(
+            r#"--match 'r (?<r>\d+)' --match-file log --on 'r > 0' sh -c 'printf "{text}\n" >log'"#
+        ));
+        assert_eq!(world.events("rule_fired")[0]["value"], if text == "r 1" { 1 } else { 500 });
+    }
+    let ran = world.sh("xjob run -q --match '(?<r>1)' --match-file typo true").ok();
+    assert!(ran.err.contains("nothing was written to \"typo\""), "{}", ran.err);
+}
+
+#[test]
+fn a_subscriber_resumes_among_replayed_firings() {
+    let world = World::new(Log::Embedded);
+    world.run("sh -c 'for v in 7 0 8 0 9; do xjob metric set v $v; done'");
+    let first = world.lines("xjob watch last 'v > 5' --once --json").remove(0);
+    let rest =
+        world.lines(&format!("xjob watch last 'v > 5' --json --after {}", first["position"]));
+    assert_eq!(json!([first["value"], column(&rest, "value")]), json!([7, [8, 9]]));
+}
+
+#[test]
+fn only_a_rule_that_no_unit_could_judge_is_pointed_out() {
+    let world = World::new(Log::Embedded);
+    let unit = |command| {
+        world
+            .sh(&format!("xjob run -q --job z --units 2 --on 'a > 0' --on 'b > 0' {command}"))
+            .ok()
+            .err
+    };
+    assert_eq!(unit("xjob metric set a 1"), "");
+    let last = unit("true");
+    assert!(last.contains("b > 0") && !last.contains("a > 0"), "{last}");
+}

@@ -94,3 +94,22 @@ fn compare_fails_a_job_that_is_over_budget() {
     world.sh("xjob compare old list.json").says(1, "not the UTF-8 JSON");
     world.sh("xjob compare old none.json").says(1, "No such file");
 }
+
+#[test]
+fn signed_budgets_are_changes_and_a_crash_meets_none() {
+    let world = World::new(Log::Embedded);
+    world.run("--name old xjob metric set loss 0.5");
+    world.run("--name new xjob metric set loss 0.75");
+    for (limit, code) in [("+0.25", 0), ("+0.125", 1), ("0.7", 1), ("-0.1", 0)] {
+        assert_eq!(
+            world.sh(&format!("xjob compare old new --budget loss={limit}")).code,
+            Some(code),
+            "{limit}"
+        );
+    }
+    let ran = world.sh("xjob run -q false; xjob compare old last --budget wall=1h");
+    assert_eq!(
+        (ran.code, ran.err.as_str()),
+        (Some(1), "xjob: the second job failed, so its figures meet no budget\n")
+    );
+}

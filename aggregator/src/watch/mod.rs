@@ -4,6 +4,7 @@
 mod buffers;
 mod intake;
 mod rules;
+mod spread;
 mod stored;
 mod typed;
 

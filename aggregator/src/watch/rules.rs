@@ -6,6 +6,7 @@ use xjob_expr::{Action, Function, Rule, Threshold};
 use xjob_schemas::{Distribution, Firing, MILLISECOND, Nanos, SECOND, TaskId, Value, seconds};
 
 use super::Origin;
+use super::spread::Spread;
 
 pub const MOST_RULES: usize = 100;
 /// For each rule and second. A value that flaps faster must not flood the log.
@@ -21,7 +22,7 @@ pub struct Fired {
 
 struct Armed {
     rule: Rule,
-    /// The metric has had a value.
+    /// The metric has had a value that the rule can be judged by.
     seen: bool,
     /// The processes whose latest value meets the condition, which is true while there are any.
     meeting: BTreeMap<TaskId, (Option<u32>, Value)>,
@@ -34,12 +35,27 @@ struct Armed {
     /// When it last had a value or was armed, and its last number.
     last: (Nanos, Option<f64>),
     history: VecDeque<(Nanos, f64)>,
-    distribution: Option<Distribution>,
+    spread: Spread,
     /// When its function is next to be worked out.
     due: Option<Nanos>,
 }
 
 impl Armed {
+    fn wants_a_number(&self) -> bool {
+        !matches!(
+            (self.rule.function, &self.rule.threshold),
+            (Function::Stale | Function::Buffer, _) | (_, Threshold::Text(_))
+        )
+    }
+
+    fn can_judge(&self, value: &Value) -> bool {
+        match self.rule.function {
+            Function::Stale => true,
+            Function::Buffer => false,
+            _ => self.wants_a_number() == value.number().is_some(),
+        }
+    }
+
     fn judge(&mut self, origin: Origin, time: Nanos, value: &Value, fired: &mut Vec<Fired>) {
         // It may have lasted long enough before this value ended it.
         self.fire_if_due(time, fired);
@@ -90,7 +106,7 @@ impl Armed {
     }
 
     fn observe(&mut self, origin: Origin, time: Nanos, value: &Value, fired: &mut Vec<Fired>) {
-        self.seen = true;
+        self.seen |= self.can_judge(value);
         match self.rule.function {
             Function::Value => {
                 let held_back = !self.has_fired
@@ -108,10 +124,10 @@ impl Armed {
             }
             Function::Rate(_) | Function::Percentile(_) => {
                 self.last.1 = value.number();
-                self.distribution
-                    .iter_mut()
-                    .zip(value.number())
-                    .for_each(|(distribution, value)| distribution.record(value));
+                if let (Function::Percentile(_), Some(value)) = (self.rule.function, value.number())
+                {
+                    self.spread.record(value, 1);
+                }
                 self.due.get_or_insert(time);
             }
             Function::Buffer => {}
@@ -140,9 +156,7 @@ impl Armed {
                     self.history.front().filter(|&&(then, _)| now - then >= window)?;
                 Some((value - before) / seconds(now - then))
             }),
-            (Function::Percentile(percent), _) => {
-                self.distribution.as_ref().and_then(|distribution| distribution.percentile(percent))
-            }
+            (Function::Percentile(percent), _) => self.spread.percentile(percent),
             _ => None,
         };
         result
@@ -186,7 +200,7 @@ impl Rules {
         }
         let is_percentile = matches!(rule.function, Function::Percentile(_));
         let mut armed = Armed {
-            seen: latest.is_some(),
+            seen: false,
             meeting: BTreeMap::new(),
             true_since: None,
             has_fired: false,
@@ -195,15 +209,20 @@ impl Rules {
             burst: (now, 0),
             last: latest.as_ref().map_or((now, None), |(_, time, value)| (*time, value.number())),
             history: VecDeque::new(),
-            distribution: is_percentile.then(|| distribution.unwrap_or_default()),
+            spread: distribution.filter(|_| is_percentile).map(Spread::from).unwrap_or_default(),
             due: Some(now),
             rule,
         };
+        armed.seen = latest.as_ref().is_some_and(|(.., value)| armed.can_judge(value));
         if let (Function::Value, Some((origin, _, value))) = (armed.rule.function, &latest) {
             armed.judge(*origin, now, value, &mut self.fired);
         }
         self.armed.push(armed);
         Ok(())
+    }
+
+    pub(super) fn want_a_number(&self, metric: &str) -> bool {
+        self.armed.iter().any(|armed| armed.rule.metric == metric && armed.wants_a_number())
     }
 
     pub fn remove(&mut self, id: &str) -> bool {
@@ -222,6 +241,7 @@ impl Rules {
             .iter_mut()
             .filter(|armed| armed.rule.function == Function::Buffer && armed.rule.metric == metric)
         {
+            armed.seen = true;
             armed.judge(Origin::default(), time, &Value::Float(fill), &mut self.fired);
         }
     }

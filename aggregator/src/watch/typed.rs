@@ -49,7 +49,12 @@ impl Watch {
     ) -> Result<(), &'static str> {
         let known = self.intake.find(&setting.metric).map(|slot| self.intake.definition(slot));
         let kind = setting.kind.or(known.map(|known| known.kind)).unwrap_or_else(|| {
-            if setting.add { MetricType::Counter } else { guess(&setting.value) }
+            match guess(&setting.value) {
+                _ if setting.add => MetricType::Counter,
+                // A first value such as N/A must not put the metric out of a rule's reach.
+                MetricType::Text if self.rules.want_a_number(&setting.metric) => MetricType::Float,
+                kind => kind,
+            }
         });
         let scope = setting
             .scope

@@ -1,6 +1,7 @@
 //! Jobs, units, processes and threads as users see them. The JSON of these types is public:
 //! `docs/commands.md` describes it, and a field once released is never renamed or removed.
 
+mod plan;
 mod tasks;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,8 @@ use xjob_schemas::{
 };
 
 use crate::Detail;
+use plan::RequestView;
+pub use plan::{StatusView, TasksView};
 use tasks::processes;
 pub use tasks::{ProcessView, TaskState, TaskView};
 
@@ -24,6 +27,12 @@ pub struct JobView {
     pub tags: Vec<String>,
     pub command: Vec<String>,
     pub expected_units: Option<u32>,
+    /// These four are of submitted jobs.
+    #[serde(serialize_with = "maybe_time")]
+    pub submitted: Option<Nanos>,
+    pub request: Option<RequestView>,
+    pub detail: Option<String>,
+    pub tasks: Option<TasksView>,
     #[serde(flatten)]
     pub outcome: Outcome,
     /// Absent if only the totals were read.
@@ -41,8 +50,8 @@ pub struct Outcome {
     pub tracking: Tracking,
     pub lost_events: u64,
     pub caveats: Vec<String>,
-    #[serde(serialize_with = "time")]
-    pub started: Nanos,
+    #[serde(serialize_with = "maybe_time")]
+    pub started: Option<Nanos>,
     #[serde(serialize_with = "maybe_time")]
     pub ended: Option<Nanos>,
     #[serde(rename = "totals", serialize_with = "totals")]
@@ -81,6 +90,7 @@ pub struct UnitView {
     pub unit: UnitId,
     pub node: String,
     pub rank: Option<u32>,
+    pub task: Option<u32>,
     pub attempt: u32,
     pub command: Vec<String>,
     pub directory: Option<String>,
@@ -134,22 +144,37 @@ fn node_metrics<S: Serializer>(values: &Values, out: S) -> Result<S::Ok, S::Erro
 }
 
 impl JobView {
-    /// `folds` has one entry for each of the job's units: what was read of its samples, if anything.
-    pub fn new(job: &JobState, folds: Vec<Option<UnitFold>>, detail: Detail, now: Nanos) -> Self {
+    /// `folds` has what was read of the units' samples.
+    pub fn new(
+        job: &JobState,
+        mut folds: BTreeMap<UnitId, UnitFold>,
+        detail: Detail,
+        now: Nanos,
+    ) -> Self {
         let units: Vec<_> = job
             .units
             .iter()
-            .zip(folds)
-            .map(|((&id, unit), fold)| UnitView::new(id, unit, fold, detail, now))
+            .map(|(&id, unit)| UnitView::new(id, unit, folds.remove(&id), detail, now))
             .collect();
         let outcomes = || units.iter().map(|unit| &unit.outcome);
-        let usage = Usage::of_units(&outcomes().map(|unit| unit.usage.clone()).collect::<Vec<_>>());
+        let (plan, retired, status) = (job.plan.as_ref(), job.retired.as_ref(), job.status(now));
+        let usages =
+            outcomes().map(|unit| &unit.usage).chain(retired.map(|retired| &retired.usage));
+        let sum = if plan.is_some_and(|plan| plan.spec.array.is_some()) {
+            Usage::of_tasks
+        } else {
+            Usage::of_units
+        };
+        let usage = sum(&usages.cloned().collect::<Vec<_>>());
         let cores = outcomes().filter_map(|unit| unit.now.as_ref()?.cores).reduce(|a, b| a + b);
-        let mut outcome = Outcome::new(job.status(now), usage, cores);
-        if outcomes().any(|unit| unit.tracking == Tracking::Sampled) {
+        let mut outcome = Outcome::new(status, usage, cores);
+        if outcomes().any(|unit| unit.tracking == Tracking::Sampled)
+            || retired.is_some_and(|retired| retired.sampled)
+        {
             outcome.tracking = Tracking::Sampled;
         }
         outcome.lost_events = outcomes().map(|unit| unit.lost_events).sum::<u64>()
+            + retired.map_or(0, |retired| retired.lost_events)
             + job.missing_events()
             + job.skipped;
         outcome.caveats = outcomes().flat_map(|unit| unit.caveats.clone()).collect();
@@ -172,7 +197,10 @@ impl JobView {
             .filter(is_idle)
             .collect();
         if units.is_empty() {
-            outcome.started = job.created;
+            outcome.started = plan.is_none().then_some(job.created);
+        }
+        if let Some(plan) = plan.filter(|_| status.has_ended()) {
+            outcome.ended = outcome.ended.max(Some(plan.touched));
         }
         let spec = job.spec.clone().unwrap_or_default();
         Self {
@@ -180,7 +208,15 @@ impl JobView {
             name: spec.name,
             owner: spec.owner,
             tags: spec.tags,
-            command: units.first().map(|unit| unit.command.clone()).unwrap_or_default(),
+            command: plan
+                .map(|plan| &plan.spec.main.command)
+                .or(units.first().map(|unit| &unit.command))
+                .cloned()
+                .unwrap_or_default(),
+            submitted: plan.map(|_| job.created),
+            request: plan.map(RequestView::new),
+            detail: plan::detail(job, status),
+            tasks: TasksView::of(job),
             expected_units: spec.units,
             outcome,
             units: (detail != Detail::Totals).then_some(units),
@@ -189,12 +225,7 @@ impl JobView {
 
     /// From its events alone, with units and no processes.
     pub fn of_events(job: &JobState) -> Self {
-        Self::new(
-            job,
-            vec![None; job.units.len()],
-            Detail::Live { threads: false },
-            xjob_node::now(),
-        )
+        Self::new(job, BTreeMap::new(), Detail::Live { threads: false }, xjob_node::now())
     }
 }
 
@@ -210,7 +241,7 @@ impl Outcome {
             tracking: Tracking::Exact,
             lost_events: 0,
             caveats: Vec::new(),
-            started: usage.from,
+            started: Some(usage.from),
             ended: status.has_ended().then_some(usage.to),
             now: (!status.has_ended()).then(|| Now {
                 cores,
@@ -248,6 +279,10 @@ impl UnitView {
         let (spec, report) = (&unit.spec, unit.ending.as_ref().map(|ending| &ending.report));
         let latest = fold.as_ref().map(|fold| fold.state().unit.clone()).unwrap_or_default();
         let (to, totals, programs) = match (report, &fold) {
+            // A manager that gives a unit up knows nothing of what it used.
+            (Some(report), Some(fold)) if report.wall == 0 => {
+                (fold.time().unwrap_or(unit.started), fold.report(0).totals, fold.programs())
+            }
             (Some(report), _) => {
                 (unit.started + report.wall, report.totals.clone(), report.programs.clone())
             }
@@ -285,6 +320,7 @@ impl UnitView {
             unit: id,
             node: spec.node.clone(),
             rank: spec.rank,
+            task: spec.task,
             attempt: spec.attempt,
             command: spec.command.clone(),
             directory: spec.directory.clone(),

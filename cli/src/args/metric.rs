@@ -3,9 +3,9 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use serde::de::DeserializeOwned;
+use xjob_api::Start;
 use xjob_expr::{Rule, is_metric_name, quantity};
 use xjob_schemas::{MetricType, Nanos, Scope, UnitId};
-use xjob_store::Position;
 
 use super::{interval, label};
 
@@ -195,7 +195,7 @@ pub(crate) struct WatchArgs {
     pub once: bool,
     /// Resume after the firing that had this position
     #[arg(long, value_name = "POSITION")]
-    pub after: Option<Position>,
+    pub after: Option<Start>,
     /// Leave out what is already over
     #[arg(long, conflicts_with = "after")]
     pub new: bool,

@@ -1,7 +1,10 @@
 //! The commands and their flags.
 
+mod cluster;
 mod metric;
 mod run;
+mod steer;
+mod submit;
 
 use std::path::PathBuf;
 
@@ -11,8 +14,13 @@ use xjob_api::Budget;
 use xjob_exporters::Format;
 use xjob_schemas::{MILLISECOND, Nanos, SECOND};
 
+pub(crate) use cluster::{
+    AgentArgs, ManagerArgs, NodesArgs, NodesCommand, Policy, PolicyArgs, ServerArgs,
+};
 pub(crate) use metric::{MetricCommand, RuleCommand, Target, WatchArgs};
 pub(crate) use run::{JobArgs, Leftover, MonitorArgs, RunArgs, Tracker};
+pub(crate) use steer::{Links, LogsArgs, RerunArgs, Selection, SignalArgs, StatusArgs, WaitArgs};
+pub(crate) use submit::{DemandArgs, MOST_TASKS, SpawnArgs, SubmitArgs, UpdateArgs};
 
 const LABEL_BYTES: usize = 255;
 
@@ -35,6 +43,28 @@ pub(crate) enum Command {
     Run(RunArgs),
     /// Follow a process that is running already, with all that it starts
     Monitor(MonitorArgs),
+    /// Queue a command on this machine or a cluster, and print the job's id
+    Submit(Box<SubmitArgs>),
+    /// Return when jobs have ended, with their exit code
+    Wait(WaitArgs),
+    /// Print a job's state
+    Status(StatusArgs),
+    /// Print what a submitted job has written to stdout and stderr
+    Logs(LogsArgs),
+    /// End jobs: TERM to every process, and KILL after 10 s
+    Cancel(Selection),
+    /// Send a signal to every process of a job or a unit, or to one
+    Signal(SignalArgs),
+    /// Stop jobs' processes, and start no more of them
+    Suspend(Selection),
+    /// Let suspended jobs go on
+    Resume(Selection),
+    /// Queue jobs that have ended again, under the same ids
+    Rerun(RerunArgs),
+    /// Change a job that is still waiting
+    Update(UpdateArgs),
+    /// Add units to a running job
+    Spawn(SpawnArgs),
     /// List jobs, or a job's processes or threads
     Ps(PsArgs),
     /// Show how a job stands and what it has used
@@ -58,6 +88,14 @@ pub(crate) enum Command {
     Events(EventsArgs),
     /// Export jobs to Paraver, Perfetto, Arrow or Parquet
     Trace(TraceArgs),
+    /// Start a cluster: a nats-server, unless XJOB_URL names one, and a manager
+    Server(ServerArgs),
+    /// Decide what runs where; any number can run
+    Manager(ManagerArgs),
+    /// Offer this machine as a node
+    Agent(AgentArgs),
+    /// List the nodes, or drain some
+    Nodes(NodesArgs),
     /// Say what this machine lets xjob see, and how to allow more
     Doctor {
         /// Print JSON
@@ -67,6 +105,9 @@ pub(crate) enum Command {
     /// Deliver this host's spools once the log can be reached
     #[command(hide = true)]
     Forward,
+    /// Run the units that this node's agent hands over
+    #[command(hide = true)]
+    Supervise { node: String, id: u64 },
 }
 
 #[derive(Args)]
@@ -77,9 +118,8 @@ pub(crate) struct PsArgs {
     /// Include jobs and processes that have ended
     #[arg(long, short)]
     pub all: bool,
-    /// Only jobs with this tag; can be repeated
-    #[arg(long = "tag", value_name = "TAG")]
-    pub tags: Vec<String>,
+    #[command(flatten)]
+    pub links: Links,
     /// How much to show [default: process for one job, else job]
     #[arg(long, value_enum)]
     pub level: Option<Level>,
@@ -142,9 +182,8 @@ pub(crate) struct TraceArgs {
     /// The file to write: .prv (with .pcf and .row), .pftrace, .arrow or .parquet
     #[arg(long, short, value_name = "FILE")]
     pub output: PathBuf,
-    /// Also every job with this tag; can be repeated, for jobs that have all
-    #[arg(long = "tag", value_name = "TAG")]
-    pub tags: Vec<String>,
+    #[command(flatten)]
+    pub links: Links,
     /// The table of an Arrow or Parquet file [default: samples]
     #[arg(long, value_enum)]
     pub table: Option<Table>,
@@ -170,6 +209,8 @@ impl Cli {
             Command::Run(RunArgs { common, .. }) | Command::Monitor(MonitorArgs { common, .. }) => {
                 common.problem()
             }
+            Command::Submit(submit) => submit.problem(),
+            Command::Update(update) => update.problem(),
             Command::Watch(watch) => watch.job_and_rule().err(),
             Command::Trace(trace) => match Format::of(&trace.output) {
                 Ok(Format::Paraver | Format::Perfetto) if trace.table.is_some() => {

@@ -29,8 +29,8 @@ pub(crate) struct JobArgs {
     #[arg(long, short)]
     pub quiet: bool,
     /// A rule, such as 'memory > 2GiB for 10s => signal USR1'; can be repeated
-    #[arg(long = "on", value_name = "RULE")]
-    pub rules: Vec<Rule>,
+    #[arg(long = "on", value_name = "RULE", value_parser = rule)]
+    pub rules: Vec<(Rule, String)>,
     /// Make a metric of each named group, such as 'loss=(?<loss>\S+)', in the job's output; can be repeated
     #[arg(long = "match", value_name = "REGEX", value_parser = pattern, allow_hyphen_values = true)]
     pub patterns: Vec<Regex>,
@@ -104,12 +104,7 @@ pub(crate) enum Tracker {
 impl JobArgs {
     pub(super) fn problem(&self) -> Option<String> {
         let problems = [
-            (self.tags.len() > MOST_TAGS, format!("a job can have at most {MOST_TAGS} tags")),
             (self.rules.len() > MOST_RULES, format!("a unit can have at most {MOST_RULES} rules")),
-            (
-                self.name.as_deref() == Some("last"),
-                "a job cannot be named `last`, which means the newest job".into(),
-            ),
             (
                 self.summary.is_some() && self.summary == self.trace,
                 "--summary and --trace name the same file".into(),
@@ -119,8 +114,33 @@ impl JobArgs {
                 "--match-file must name an ordinary file".into(),
             ),
         ];
-        problems.into_iter().find_map(|(holds, problem)| holds.then_some(problem))
+        problems
+            .into_iter()
+            .find_map(|(holds, problem)| holds.then_some(problem))
+            .or_else(|| label_problem(self.name.as_deref(), &self.tags))
     }
+}
+
+pub(super) fn label_problem(name: Option<&str>, tags: &[String]) -> Option<String> {
+    let too_many =
+        (tags.len() > MOST_TAGS).then(|| format!("a job can have at most {MOST_TAGS} tags"));
+    too_many.or((name == Some("last"))
+        .then(|| "a job cannot be named `last`, which means the newest job".into()))
+}
+
+impl From<Tracker> for xjob_schemas::Tracker {
+    fn from(tracker: Tracker) -> Self {
+        match tracker {
+            Tracker::Auto => Self::Auto,
+            Tracker::Ptrace => Self::Ptrace,
+            Tracker::Poll => Self::Poll,
+        }
+    }
+}
+
+/// With its text as typed, which has all of a webhook's address.
+fn rule(text: &str) -> Result<(Rule, String), String> {
+    Ok((text.parse::<Rule>().map_err(|error| error.to_string())?, text.into()))
 }
 
 fn pattern(text: &str) -> Result<Regex, String> {
@@ -137,7 +157,7 @@ fn pattern(text: &str) -> Result<Regex, String> {
     }
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
     port.or(text.parse()).map_err(|_| "it is not a port, or an address such as 127.0.0.1:8125")
 }

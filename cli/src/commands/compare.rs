@@ -68,6 +68,7 @@ pub(crate) fn compare(args: CompareArgs, out: &mut dyn Write) -> Result<()> {
         .map(|figure| figure.name.as_str())
         .collect();
     ensure!(over.is_empty(), "over budget: {}", over.join(", "));
+    ensure!(comparison.ok, "the second job failed, so its figures meet no budget");
     Ok(())
 }
 

@@ -54,6 +54,7 @@ fn describe(body: &Body) -> String {
                 format!("{}, {}", text::signal(signal), costs(report))
             }
             (_, None) if matches!(body, Body::UnitEnded(_)) => costs(report),
+            (_, None) if report.wall == 0 => "its node no longer has it".into(),
             (_, None) => format!("its supervisor died after {}", costs(report)),
         },
         Body::IntervalChanged { interval } => duration(Some(*interval)),
@@ -69,6 +70,19 @@ fn describe(body: &Body) -> String {
         Body::BufferLeft { buffer, .. } | Body::BufferTaken { buffer } => {
             format!("{} for {}", buffer.metric, buffer.reader)
         }
+        Body::JobSubmitted(job) => {
+            format!("{}, by {}: {}", job.name, job.owner, text::command(&job.main.command))
+        }
+        Body::JobAsked { ask, .. } => ask.name().into(),
+        Body::JobAnswered { refusal: cause, .. } | Body::JobReleased { failure: cause } => {
+            cause.clone().unwrap_or_default()
+        }
+        Body::JobWaiting { detail: cause, .. } | Body::UnitRefused { cause, .. } => cause.clone(),
+        Body::UnitsPlaced(placement) => format!(
+            "{} on {}",
+            text::count(placement.attempts.len() as i64, "unit", "units"),
+            placement.node
+        ),
         _ => String::new(),
     }
 }

@@ -1,41 +1,55 @@
 //! One module for each command, and what they share.
 
+mod cluster;
 mod compare;
 mod doctor;
 mod events;
+mod logs;
 mod metric;
 mod ps;
 mod rule;
 mod run;
 mod show;
+mod steer;
+mod submit;
 mod top;
 mod trace;
+mod wait;
 mod watch;
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use xjob_aggregator::JobState;
 use xjob_api::Service;
 use xjob_schemas::{Reply, Request};
 use xjob_store::Location;
 
-use crate::args::Target;
+use crate::args::{Selection, Target};
+pub(crate) use cluster::{agent, manager, nodes, server};
 pub(crate) use compare::compare;
 pub(crate) use doctor::doctor;
 pub(crate) use events::events;
+pub(crate) use logs::logs;
 pub(crate) use metric::metric;
 pub(crate) use ps::ps;
 pub(crate) use rule::rule;
 pub(crate) use run::{monitor, run};
 pub(crate) use show::show;
+pub(crate) use steer::{rerun, signal, steer};
+pub(crate) use submit::{spawn, submit, update};
 pub(crate) use top::top;
 pub(crate) use trace::trace;
+pub(crate) use wait::{status, wait};
 pub(crate) use watch::watch;
 
 pub(crate) fn forward() -> Result<()> {
     xjob_node::forward(&Location::from_env()?);
     Ok(())
+}
+
+pub(crate) fn supervise(node: String, id: u64) -> Result<()> {
+    xjob_node::work(Location::from_env()?, node, id)
 }
 
 fn service() -> Result<Service> {
@@ -49,6 +63,33 @@ fn enclosing_job() -> Option<String> {
 /// The job that was named, or the one that this command runs in, or the last.
 fn one_job(service: &Service, name: Option<String>) -> Result<JobState> {
     Ok(service.find(&[name.or_else(enclosing_job).unwrap_or_else(|| "last".into())])?.remove(0))
+}
+
+/// For commands that change a job, where `last` is too easily the wrong one to be the default.
+fn named_job(service: &Service, name: Option<String>) -> Result<JobState> {
+    one_job(service, Some(name.or_else(enclosing_job).context("name a job, or `last`")?))
+}
+
+/// Those that are named, then those that are tagged; with dependents, the oldest first.
+fn select(
+    service: &Service,
+    Selection { jobs: names, links }: &Selection,
+) -> Result<Vec<JobState>> {
+    let mut jobs = if names.is_empty() && links.tags.is_empty() {
+        vec![named_job(service, None)?]
+    } else {
+        service.find(names)?
+    };
+    if !links.tags.is_empty() {
+        let mut tagged = service.list(true, &links.tags)?;
+        ensure!(!tagged.is_empty(), "no job is tagged {}", links.tags.join(" and "));
+        tagged.retain(|job| jobs.iter().all(|named| named.id != job.id));
+        jobs.extend(tagged);
+    }
+    if links.dependents {
+        service.add_dependents(&mut jobs)?;
+    }
+    Ok(jobs)
 }
 
 /// Inside a job and with no target, a request goes straight to the command's own unit.

@@ -29,12 +29,22 @@ pub(crate) fn ps(mut args: PsArgs, out: &mut dyn Write) -> Result<()> {
     {
         args.job = args.metrics.as_mut().and_then(Vec::pop);
     }
-    let named = args.job.or_else(|| enclosing_job().filter(|_| !args.all && args.tags.is_empty()));
-    let level = args.level.unwrap_or(if named.is_some() { Level::Process } else { Level::Job });
-    let jobs = match named {
+    let named =
+        args.job.or_else(|| enclosing_job().filter(|_| !args.all && args.links.tags.is_empty()));
+    let level = args.level.unwrap_or(if named.is_some() && !args.links.dependents {
+        Level::Process
+    } else {
+        Level::Job
+    });
+    let keeps_ended = args.all || named.is_some();
+    let mut jobs = match named {
         Some(name) => service.find(&[name])?,
-        None => service.list(args.all, &args.tags)?,
+        None => service.list(args.all || args.links.dependents, &args.links.tags)?,
     };
+    if args.links.dependents {
+        service.add_dependents(&mut jobs)?;
+        jobs.retain(|job| keeps_ended || !job.status(xjob_node::now()).has_ended());
+    }
     let threads = level == Level::Thread;
     let view = |job: &xjob_aggregator::JobState| match level {
         Level::Job if args.metrics.is_none() => service.view(job, Detail::Totals),
@@ -50,14 +60,21 @@ pub(crate) fn ps(mut args: PsArgs, out: &mut dyn Write) -> Result<()> {
         jobs.iter_mut().filter(|_| level == Level::Job).for_each(|job| job.units = None);
         return print_json(out, &jobs);
     }
-    if level == Level::Job || jobs.is_empty() {
+    // Of a running array, the tasks that have ended are shown only on request.
+    for job in jobs
+        .iter_mut()
+        .filter(|job| job.tasks.is_some() && job.outcome.ended.is_none() && !args.all)
+    {
+        job.units.iter_mut().for_each(|units| units.retain(|unit| unit.outcome.ended.is_none()));
+    }
+    if level == Level::Job || jobs.iter().all(|job| job.units.iter().all(Vec::is_empty)) {
         return Ok(metrics
             .map_or_else(|| job_table(&jobs), |names| job_metrics(&jobs, &names))
             .write(out)?);
     }
     let units = jobs.iter().flat_map(|job| job.units.iter().flatten().map(move |unit| (job, unit)));
     for (index, (job, unit)) in units.enumerate() {
-        let part = if job.expected_units == Some(1) {
+        let part = if summary::is_single(job) {
             String::new()
         } else {
             format!(", {}", summary::unit_name(unit))

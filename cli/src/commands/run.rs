@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use anyhow::Result;
 use nix::sys::signal::{Signal, raise};
 use xjob_api::{JobView, RunFiles};
-use xjob_node::{Finished, Inherited, LeftoverPolicy, Run, Subject, Tracker, TrackingOptions};
-use xjob_schemas::Exit;
+use xjob_node::{Finished, Inherited, LeftoverPolicy, Run, Subject, TrackingOptions};
+use xjob_schemas::{Exit, Tracker};
 use xjob_store::Location;
 
 use super::trace::with_progress;
@@ -26,7 +26,7 @@ fn plan(subject: Subject, args: JobArgs) -> Result<(Run, RunFiles)> {
         tracking: TrackingOptions { tracker: Tracker::Poll, process_counters: false },
         key: None,
         units: None,
-        rules: args.rules,
+        rules: args.rules.into_iter().map(|(rule, _)| rule).collect(),
         patterns: args.patterns,
         pattern_file: args.match_file,
         statsd: args.statsd,
@@ -54,11 +54,7 @@ pub(crate) fn run(args: RunArgs, inherited: &Inherited) -> Result<i32> {
             args::Leftover::Kill => LeftoverPolicy::Kill,
         },
         tracking: TrackingOptions {
-            tracker: match args.tracker {
-                args::Tracker::Auto => Tracker::Auto,
-                args::Tracker::Ptrace => Tracker::Ptrace,
-                args::Tracker::Poll => Tracker::Poll,
-            },
+            tracker: args.tracker.into(),
             process_counters: args.process_counters,
         },
         key: args.job,
@@ -83,7 +79,13 @@ pub(crate) fn run(args: RunArgs, inherited: &Inherited) -> Result<i32> {
 
 fn report(finished: &Finished, quiet: bool) {
     let mut job = JobView::of_events(&finished.job);
-    let Some(unit) = job.units.as_mut().and_then(Vec::pop) else { return };
+    let Some(mut unit) = job.units.as_mut().and_then(Vec::pop) else { return };
+    // Another unit may have the metric, so it is for the last of them to say that none had.
+    if job.expected_units != Some(1) && !unit.outcome.idle_rules.is_empty() {
+        let whole = super::service().and_then(|service| service.by_id(job.id));
+        unit.outcome.idle_rules =
+            whole.map(|whole| JobView::of_events(&whole).outcome.idle_rules).unwrap_or_default();
+    }
     if let Some(error) = &unit.error {
         return complain(error);
     }

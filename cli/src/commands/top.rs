@@ -134,7 +134,7 @@ fn frame(job: &JobView, history: &History, out: &mut dyn Write) -> Result<()> {
     charts.write(out)?;
     for unit in job.units.iter().flatten() {
         writeln!(out)?;
-        if job.expected_units != Some(1) {
+        if !summary::is_single(job) {
             writeln!(
                 out,
                 "{} on {}: {}",

@@ -2,30 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use xjob_api::Progress;
 use xjob_exporters::Table;
 
-use super::{one_job, service};
-use crate::args::{self, TraceArgs};
+use super::{enclosing_job, select, service};
+use crate::args::{self, Selection, TraceArgs};
 
 /// An export that is over by then shows no bar.
 const QUIET_TIME: Duration = Duration::from_millis(300);
 
 pub(crate) fn trace(args: TraceArgs) -> Result<()> {
     let service = service()?;
-    let mut jobs = if args.jobs.is_empty() && args.tags.is_empty() {
-        vec![one_job(&service, None)?]
-    } else {
-        service.find(&args.jobs)?
-    };
-    if !args.tags.is_empty() {
-        let mut tagged = service.list(true, &args.tags)?;
-        ensure!(!tagged.is_empty(), "no job is tagged {}", args.tags.join(" and "));
-        tagged.retain(|job| jobs.iter().all(|named| named.id != job.id));
-        jobs.extend(tagged);
-    }
+    let is_unnamed =
+        args.jobs.is_empty() && args.links.tags.is_empty() && enclosing_job().is_none();
+    let jobs = if is_unnamed { vec!["last".into()] } else { args.jobs };
+    let jobs = select(&service, &Selection { jobs, links: args.links })?;
     let table = match args.table {
         None | Some(args::Table::Samples) => Table::Samples,
         Some(args::Table::Processes) => Table::Processes,

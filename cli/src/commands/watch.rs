@@ -16,17 +16,16 @@ pub(crate) fn watch(args: WatchArgs, out: &mut dyn Write) -> Result<()> {
     let (service, (job, rule)) =
         (service()?, args.job_and_rule().map_err(|problem| anyhow!(problem))?);
     let (job, mut fired) = (one_job(&service, job)?, false);
-    let start =
-        args.after.map_or(if args.new { Start::Now } else { Start::Beginning }, Start::After);
+    let start = args.after.unwrap_or(if args.new { Start::Now } else { Start::BEGINNING });
     service.watch(
         &job,
         rule.as_ref().map(|(rule, text)| (rule, text.as_str())),
         start,
-        |Notice { job, unit, time, firing, position }| {
-            let resume = position.unwrap_or_default().to_string();
+        |Notice { job, unit, time, firing, resume }| {
             if args.json {
                 let mut line = json::firing(job, unit, time, &firing);
-                (line["position"], line["replayed"]) = (resume.into(), position.is_none().into());
+                (line["position"], line["replayed"]) =
+                    (resume.to_string().into(), matches!(resume, Start::Replayed(_)).into());
                 writeln!(out, "{line}")?;
             } else {
                 writeln!(

@@ -38,7 +38,11 @@ impl Collector {
     }
 
     /// Keeps a child that the supervisor started for itself out of the unit.
-    pub fn exclude(&mut self, child: Pid) {
+    pub fn exclude(&mut self, child: Pid, is_alive: bool) {
         self.sampler.strangers.insert(child);
+        if !is_alive {
+            self.drain();
+            self.sampler.strangers.remove(&child);
+        }
     }
 }

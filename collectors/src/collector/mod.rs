@@ -321,12 +321,15 @@ impl Collector {
         match self.root {
             // SAFETY: kill takes no pointer. The child is not reaped, so its pid is its own.
             Some(child) => _ = unsafe { libc::kill(child as i32, signal) },
-            None => self
-                .tree
-                .alive()
-                .filter(|process| process.record.id == ROOT)
-                .for_each(|process| self.signal(process, signal)),
+            None => self.signal_process(ROOT, signal),
         }
+    }
+
+    pub fn signal_process(&self, id: TaskId, signal: i32) {
+        self.tree
+            .alive()
+            .filter(|process| process.record.id == id)
+            .for_each(|process| self.signal(process, signal));
     }
 
     /// Never reaches another process that has been given the same pid.

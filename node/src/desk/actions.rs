@@ -3,6 +3,7 @@
 //! Only a firing in the supervisor starts one. No reader of the log does, so a replay cannot.
 
 use std::collections::BTreeMap;
+use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -100,19 +101,21 @@ impl Actions {
             .env("XJOB_VALUE", value);
         command.envs(firing.pid.map(|pid| ("XJOB_PID", pid.to_string())));
         let inherited = self.inherited;
-        let restore = move || {
+        let (mut pids, own_pid) = std::io::pipe().map_err(|error| error.to_string())?;
+        let prepare = move || {
             inherited.restore();
-            Ok(())
+            (&own_pid).write_all(&std::process::id().to_ne_bytes())
         };
         // SAFETY: it makes only system calls, which is allowed between fork and exec.
-        unsafe { command.pre_exec(restore) };
-        self.start(time, firing, |_| {
-            let child = command
-                .spawn()
-                .map_err(|error| format!("cannot run {:?}: {error}", words[0]))?
-                .id();
-            collector.exclude(child);
-            Ok(Some(child))
+        unsafe { command.pre_exec(prepare) };
+        self.start(time, firing, move |_| {
+            let (spawned, mut pid) = (command.spawn().map(|child| child.id()), [0; 4]);
+            drop(command);
+            // A child whose exec failed has been reaped already, but its fork is still on record.
+            if pids.read_exact(&mut pid).is_ok() {
+                collector.exclude(u32::from_ne_bytes(pid), spawned.is_ok());
+            }
+            spawned.map(Some).map_err(|error| format!("cannot run {:?}: {error}", words[0]))
         })
     }
 

@@ -18,7 +18,7 @@ use xjob::wire::{BELL, HELLO};
 use xjob_schemas::{Reply, Request, socket_name};
 use xjob_store::SpoolName;
 
-use crate::outbox::Waiter;
+use crate::outlet::Waiter;
 
 const REQUEST: u8 = 0x80;
 const MESSAGE_BYTES: usize = 128 << 10;

@@ -1,13 +1,13 @@
 //! Metrics from programs that cannot be changed: each named group of a regular expression is a
 //! metric, matched against the lines of the job's output or of a file.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use regex_lite::Regex;
 use xjob_collectors::Clock;
@@ -21,7 +21,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 const FILE_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-struct Lines {
+pub(crate) struct Lines {
     patterns: Vec<Regex>,
     clock: Clock,
     postman: Postman,
@@ -29,8 +29,12 @@ struct Lines {
 }
 
 impl Lines {
+    pub(crate) fn new(patterns: &[Regex], clock: Clock, postman: Postman) -> Self {
+        Self { patterns: patterns.into(), clock, postman, line: Vec::new() }
+    }
+
     /// A carriage return ends a line too, since progress bars end theirs so.
-    fn feed(&mut self, bytes: &[u8]) {
+    pub(crate) fn feed(&mut self, bytes: &[u8]) {
         for part in bytes.split_inclusive(|byte| b"\r\n".contains(byte)) {
             self.line.extend(part.iter().take(LINE_BYTES.saturating_sub(self.line.len())));
             if part.last().is_some_and(|byte| b"\r\n".contains(byte)) {
@@ -39,7 +43,7 @@ impl Lines {
         }
     }
 
-    fn end_line(&mut self) {
+    pub(crate) fn end_line(&mut self) {
         let line = String::from_utf8_lossy(&self.line);
         let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         for (pattern, found) in self
@@ -65,8 +69,41 @@ impl Lines {
     }
 }
 
+/// How much of what was read last is kept, to tell a file that grew from one that was written over.
+const MARK_BYTES: u64 = 256;
+
 /// Which file is being followed, and how far it has been read.
-type Place = (u64, u64);
+#[derive(Default)]
+struct Place {
+    inode: u64,
+    offset: u64,
+    mark: Vec<u8>,
+    /// While all of it is from before the job: when that was written.
+    old: Option<SystemTime>,
+}
+
+impl Place {
+    fn end_of(file: &File, found: &Metadata) -> Self {
+        Self { inode: found.ino(), offset: found.len(), mark: mark(file, found.len()), old: None }
+    }
+
+    fn is_in(&self, file: &File, found: &Metadata) -> bool {
+        let is_rewritten = found.len() == self.offset
+            && self.old.is_some_and(|old| found.modified().ok() != Some(old));
+        found.ino() == self.inode && !is_rewritten && mark(file, self.offset) == self.mark
+    }
+}
+
+fn mark(file: &File, end: u64) -> Vec<u8> {
+    let mut bytes = vec![0; end.min(MARK_BYTES) as usize];
+    let length = file.read_at(&mut bytes, end.saturating_sub(MARK_BYTES)).unwrap_or(0);
+    bytes[..length].into()
+}
+
+fn open(path: &Path) -> Option<(File, Metadata)> {
+    let file = path.is_file().then(|| File::open(path).ok())??;
+    file.metadata().ok().map(|found| (file, found))
+}
 
 enum Source {
     /// The pipes that stand for the job's stdout and stderr.
@@ -93,7 +130,12 @@ impl Matcher {
             Some(path) => (
                 Some(Source::File(
                     path.into(),
-                    path.metadata().map_or((0, 0), |file| (file.ino(), file.len())),
+                    open(path)
+                        .map(|(file, found)| Place {
+                            old: found.modified().ok(),
+                            ..Place::end_of(&file, &found)
+                        })
+                        .unwrap_or_default(),
                 )),
                 None,
             ),
@@ -110,18 +152,9 @@ impl Matcher {
         Ok((Self { source, running: None, ended: None }, writers))
     }
 
-    pub(crate) fn start(
-        &mut self,
-        patterns: &[Regex],
-        clock: Clock,
-        postman: Postman,
-    ) -> io::Result<()> {
+    pub(crate) fn start(&mut self, lines: Lines) -> io::Result<()> {
         let Some(source) = self.source.take() else { return Ok(()) };
-        let (lines, (running, stopped), (alive, ended)) = (
-            Lines { patterns: patterns.into(), clock, postman, line: Vec::new() },
-            channel(),
-            channel(),
-        );
+        let ((running, stopped), (alive, ended)) = (channel(), channel());
         let spawn = |work: Box<dyn FnOnce() + Send>| {
             let alive = alive.clone();
             std::thread::Builder::new()
@@ -169,26 +202,33 @@ fn copy(mut pipe: io::PipeReader, mut real: File, mut lines: Lines) {
     lines.end_line();
 }
 
-/// Like `tail -F`: a file that is replaced or cut short is read from its start.
-fn follow(path: &Path, (mut inode, mut offset): Place, mut lines: Lines, stopped: &Receiver<()>) {
-    let (mut chunk, mut last) = (vec![0; CHUNK_BYTES], false);
+/// Like `tail -F`: a file that is replaced or written over is read from its start.
+fn follow(path: &Path, mut place: Place, mut lines: Lines, stopped: &Receiver<()>) {
+    let (mut chunk, mut last, mut is_text) = (vec![0; CHUNK_BYTES], false, None);
     while !last {
         last = stopped.recv_timeout(FILE_PAUSE) != Err(RecvTimeoutError::Timeout);
-        let Some((found, file)) = path
-            .metadata()
-            .ok()
-            .filter(|found| found.is_file())
-            .and_then(|found| Some((found, File::open(path).ok()?)))
-        else {
-            continue;
-        };
-        if std::mem::replace(&mut inode, found.ino()) != found.ino() || found.len() < offset {
-            offset = 0;
-        }
-        while let Ok(length @ 1..) = file.read_at(&mut chunk, offset) {
+        let Some((file, found)) = open(path) else { continue };
+        let start = if place.is_in(&file, &found) { place.offset } else { 0 };
+        let mut offset = start;
+        while let wanted @ 1.. = found.len().saturating_sub(offset).min(CHUNK_BYTES as u64)
+            && let Ok(length @ 1..) = file.read_at(&mut chunk[..wanted as usize], offset)
+        {
+            is_text.get_or_insert_with(|| !chunk[..length].contains(&0));
             lines.feed(&chunk[..length]);
             offset += length as u64;
         }
+        if offset > start || start < place.offset {
+            place = Place::end_of(&file, &found);
+        }
     }
     lines.end_line();
+    match is_text {
+        None => {
+            crate::warn(format_args!("nothing was written to {path:?}, so nothing was matched"))
+        }
+        Some(false) => crate::warn(format_args!(
+            "{path:?} has NUL bytes; only UTF-8 can be matched, not UTF-16"
+        )),
+        Some(true) => {}
+    }
 }

@@ -22,11 +22,12 @@ use xjob_aggregator::watch::{Fired, Origin, Watch};
 use xjob_collectors::{Clock, Collector};
 use xjob_expr::Action;
 use xjob_schemas::{
-    Body, Exit, Firing, MILLISECOND, Nanos, Request, SECOND, UnitId, Value, Values,
+    Body, Exit, Firing, MILLISECOND, Nanos, Request, SECOND, TaskId, UnitId, Value, Values,
 };
 use xjob_store::{Location, SpoolName};
 
 use crate::journal::Journal;
+use crate::run::Berth;
 use crate::{Inherited, Run};
 use actions::Actions;
 pub use door::ask;
@@ -44,7 +45,9 @@ const INBOX_DELAY: Nanos = SECOND;
 /// What only the supervisor can do.
 pub(crate) enum Order {
     Signal { signal: i32, all: bool },
+    SignalProcess { signal: i32, process: TaskId },
     Cancel,
+    Suspend(bool),
     Interval(Nanos),
 }
 
@@ -70,7 +73,7 @@ pub(crate) struct Desk {
     inbox: Option<Nanos>,
     /// The job may have other units.
     shared: bool,
-    /// It is unit 0 of such a job, and has yet to follow the others' values.
+    /// It leads such a job, and has yet to follow the others' values.
     deaf: bool,
     /// For each rule that has sent a signal: when, and which unit's firing it was.
     signalled: HashMap<String, (Nanos, UnitId)>,
@@ -88,7 +91,7 @@ impl Desk {
     pub(crate) fn open(
         run: &Run,
         name: SpoolName,
-        shared: bool,
+        berth: &Berth,
         location: &Location,
         inherited: Inherited,
         now: Nanos,
@@ -105,12 +108,12 @@ impl Desk {
             ready.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         }
         let mut watch = Watch::default();
-        watch.defers = name.unit != 0;
+        watch.defers = !berth.leads;
         Ok(Self {
             watch,
             name,
-            shared,
-            deaf: shared && name.unit == 0,
+            shared: berth.shared,
+            deaf: berth.shared && berth.leads,
             location: location.clone(),
             signalled: HashMap::new(),
             actions: Actions::new(name, inherited, mailbox.postman()),
@@ -119,7 +122,7 @@ impl Desk {
             mailbox,
             statsd,
             pushers: Pushers::new(now),
-            inbox: (!location.is_embedded()).then_some(now + INBOX_DELAY),
+            inbox: (!location.is_embedded() && !berth.has_agent()).then_some(now + INBOX_DELAY),
             memory_limit: None,
             time_limit: std::env::var("SLURM_JOB_END_TIME").ok().and_then(|time| time.parse().ok()),
             flush_at: None,
@@ -207,7 +210,7 @@ impl Desk {
                 }
                 Visitor::Request { request, caller } => {
                     let reply = self.answer(unit, request);
-                    caller.reply_when_stored(reply, unit.journal.outbox.waiter());
+                    caller.reply_when_stored(reply, unit.journal.outlet.waiter());
                 }
             }
         }
@@ -225,10 +228,7 @@ impl Desk {
                         self.watch.intake.refuse(&setting.metric, cause, 1);
                     }
                 }
-                Mail::Request(id, request) => {
-                    let reply = self.answer(unit, request);
-                    self.watch.events.push(Body::Answered { id, reply });
-                }
+                Mail::Request(id, request) => self.answer_in_log(unit, Some(id), request),
                 Mail::Overheard(from, definition, values) => values
                     .iter()
                     .for_each(|(time, value)| self.watch.overhear(from, &definition, *time, value)),
@@ -237,6 +237,12 @@ impl Desk {
                 }
             }
         }
+    }
+
+    /// For a request from another host. One with no id is an order, and gets no answer.
+    pub(crate) fn answer_in_log(&mut self, unit: &mut Unit, id: Option<u64>, request: Request) {
+        let reply = self.answer(unit, request);
+        self.watch.events.extend(id.map(|id| Body::Answered { id, reply }));
     }
 
     /// Acts on the firings, and writes what is due to the journal.
@@ -297,7 +303,7 @@ impl Desk {
         }
         unit.journal.commit(time);
         let (location, name, waiter, fired) =
-            (self.location.clone(), self.name, unit.journal.outbox.waiter(), firing.clone());
+            (self.location.clone(), self.name, unit.journal.outlet.waiter(), firing.clone());
         let relay = move || match relay::relay(&location, name, &waiter, &fired, &request) {
             Ok(others) => Ok(format!("{done}; {others}")),
             Err(error) => Err(format!("{done}; but of the other units: {error}")),
@@ -320,8 +326,15 @@ impl Desk {
     }
 
     /// Shows the rules and buffers a sample of the unit.
-    pub(crate) fn sample(&mut self, unit: &mut Unit, time: Nanos, values: &Values) {
-        let time_left = self.time_limit.map(|limit| limit - xjob_schemas::seconds(time));
+    pub(crate) fn sample(
+        &mut self,
+        unit: &mut Unit,
+        time: Nanos,
+        values: &Values,
+        time_left: Option<Nanos>,
+    ) {
+        let of_batch_system = self.time_limit.map(|limit| limit - xjob_schemas::seconds(time));
+        let time_left = time_left.map(xjob_schemas::seconds).or(of_batch_system);
         self.watch.sample(time, values, unit.journal.unit.state().unit.cores, time_left);
         self.record(unit, false);
     }

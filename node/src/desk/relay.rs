@@ -10,7 +10,7 @@ use xjob_aggregator::JobState;
 use xjob_schemas::{Body, Filter, Firing, Nanos, Reply, Request, SECOND, Stream, UnitId};
 use xjob_store::{Location, Position, SpoolName};
 
-use crate::outbox::Waiter;
+use crate::outlet::Waiter;
 use crate::{ask_unit, replay};
 
 pub(super) const TOGETHER: Nanos = SECOND;
@@ -46,7 +46,7 @@ pub(super) fn relay(
     }
     let (mut reached, mut missed) = (0, Vec::new());
     for unit in job.live_units().filter(|&(unit, _)| unit != own.unit) {
-        match ask_unit(location, &*log, own.job, unit, request) {
+        match ask_unit(location, &*log, &job, unit, request) {
             Ok(reply) => reached += usize::from(reply == Some(Reply::Done)),
             Err(_) => missed.push(unit.0),
         }

@@ -30,11 +30,28 @@ impl Desk {
     pub(super) fn carry_out(&mut self, unit: &mut Unit, request: Request) -> Result<Reply, String> {
         let now = unit.clock.now();
         match request {
-            Request::AddRule { .. } | Request::Signal { .. } | Request::Cancel {} if self.ended => {
+            Request::AddRule { .. }
+            | Request::Signal { .. }
+            | Request::SignalProcess { .. }
+            | Request::Cancel {}
+            | Request::Suspend {}
+            | Request::Resume {}
+                if self.ended =>
+            {
                 return Err(crate::HAS_ENDED.into());
             }
             Request::Flush {} => {}
             Request::Cancel {} => self.orders.push(Order::Cancel),
+            Request::Suspend {} => self.orders.push(Order::Suspend(true)),
+            Request::Resume {} => self.orders.push(Order::Suspend(false)),
+            Request::SignalProcess { signal, pid } => {
+                let process = unit
+                    .collector
+                    .process_of(pid, false)
+                    .filter(|&id| unit.collector.end_of(id).is_none());
+                let process = process.ok_or_else(|| format!("the job has no process {pid}"))?;
+                self.orders.push(Order::SignalProcess { signal, process });
+            }
             Request::Signal { signal, all, fired } => {
                 let last = fired.as_ref().and_then(|(rule, _)| self.signalled.get(rule));
                 if !last.zip(fired.as_ref()).is_some_and(|(&(time, by), (_, from))| {

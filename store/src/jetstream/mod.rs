@@ -12,15 +12,23 @@ use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, LastRawMessageErrorKind};
 use async_nats::jetstream::{self, context::GetStreamErrorKind};
 use async_nats::{ConnectOptions, ServerAddr};
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 use tokio::runtime::Runtime;
-use xjob_schemas::{Filter, Stream, Subject};
+use xjob_schemas::{Filter, SHARD, Stream};
 
 use crate::{Claim, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const OFF: &str = "JetStream is off; start nats-server with --jetstream";
 const CLAIM_TRIES: usize = 3;
+const READS_IN_FLIGHT: usize = 128;
+/// The stream that holds them, each under a subject of its own.
+const BLOBS: &str = "blobs";
+/// On a cluster of servers.
+const REPLICAS: usize = 3;
 
 /// The servers in a URL or a comma-separated list of them.
 #[derive(Clone)]
@@ -73,7 +81,7 @@ impl Servers {
 pub struct JetStream {
     servers: Servers,
     context: jetstream::Context,
-    /// In the order of [`Stream::ALL`].
+    /// In the order of [`Stream::ALL`], and then that of the blobs.
     streams: Vec<stream::Stream>,
     runtime: Runtime,
 }
@@ -95,13 +103,12 @@ impl JetStream {
                 servers.options().connection_timeout(CONNECT_TIMEOUT).connect(&servers.0[..]);
             let client = connecting.await.map_err(|error| servers.error(error))?;
             if !client.server_info().jetstream {
-                return Err(servers.error("JetStream is off; start nats-server with --jetstream"));
+                return Err(servers.error(OFF));
             }
             let context = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client);
-            let mut streams = Vec::new();
-            for stream in Stream::ALL {
-                streams.push(ensure(&context, stream).await.map_err(|error| servers.error(error))?);
-            }
+            let names = Stream::ALL.map(Stream::name).into_iter().chain([BLOBS]);
+            let streams = try_join_all(names.map(|name| ensure(&context, name))).await;
+            let streams = streams.map_err(|error| servers.error(error))?;
             Ok((context, streams))
         })?;
         Ok(Self { servers, context, streams, runtime })
@@ -115,33 +122,72 @@ impl JetStream {
         self.runtime.block_on(request).map_err(|error| self.servers.error(error))
     }
 
-    fn publish(&self, record: &Record, message: PublishMessage) -> Result<()> {
-        let message = message.payload(record.payload.clone().into());
+    fn publish(&self, subject: &str, payload: &[u8], message: PublishMessage) -> Result<()> {
+        let message = message.payload(payload.to_vec().into());
         self.call(async {
-            Ok(self
-                .context
-                .send_publish(record.subject.to_string(), message)
-                .await?
-                .await
-                .map(drop)?)
+            Ok(self.context.send_publish(subject.to_owned(), message).await?.await.map(drop)?)
         })
+    }
+
+    fn claim_subject(
+        &self,
+        stream: &stream::Stream,
+        subject: &str,
+        payload: &[u8],
+    ) -> Result<Claim> {
+        let mut tries = 0;
+        loop {
+            // Refusals, lost acknowledgements and writes in flight all differ by server version,
+            // so after any error the subject itself says who won.
+            let guard = PublishMessage::build().expected_last_subject_sequence(0);
+            let Err(error) = self.publish(subject, payload, guard) else { return Ok(Claim::Won) };
+            tries += 1;
+            match self.call(last(stream, subject.into()))? {
+                Some(holder) if holder.payload == payload => return Ok(Claim::Won),
+                Some(holder) => return Ok(Claim::Lost(holder)),
+                None if tries == CLAIM_TRIES => return Err(error),
+                None => std::thread::sleep(Duration::from_millis(20)),
+            }
+        }
+    }
+
+    fn blob(&self, id: &str) -> (&stream::Stream, String) {
+        (&self.streams[Stream::ALL.len()], format!("xjob.{BLOBS}.{SHARD}.{id}"))
+    }
+}
+
+/// Asks the stream's leader: a direct get may be answered by a replica that lags.
+async fn last(
+    stream: &stream::Stream,
+    subject: String,
+) -> Result<Option<Entry>, async_nats::Error> {
+    match stream.get_last_raw_message_by_subject(&subject).await {
+        Ok(message) => Ok(Some(Entry {
+            position: Position(message.sequence),
+            stored: message.time.unix_timestamp_nanos() as i64,
+            payload: message.payload.into(),
+        })),
+        Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }
 
 async fn ensure(
     context: &jetstream::Context,
-    stream: Stream,
+    token: &str,
 ) -> Result<stream::Stream, async_nats::Error> {
-    let name = format!("XJOB_{}_{}", stream.name().to_uppercase(), stream.shard());
+    let name = format!("XJOB_{}_{SHARD}", token.to_uppercase());
     match context.get_stream(&name).await {
         Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(_)) => {}
         found => return Ok(found?),
     }
-    let subjects = vec![format!("xjob.{}.{}.>", stream.name(), stream.shard())];
-    match context
-        .create_stream(stream::Config { name: name.clone(), subjects, ..Default::default() })
-        .await
-    {
+    let config = stream::Config {
+        name: name.clone(),
+        subjects: vec![format!("xjob.{token}.{SHARD}.>")],
+        num_replicas: if context.client().server_info().cluster.is_some() { REPLICAS } else { 1 },
+        ..Default::default()
+    };
+    match context.create_stream(config).await {
         Ok(stream) => Ok(stream),
         // A rival may have made it meanwhile.
         Err(error) => context.get_stream(&name).await.map_err(|_| error.into()),
@@ -153,47 +199,31 @@ impl Log for JetStream {
     /// earlier one not, and readers would take the earlier one's second try for a repeat.
     fn append(&self, records: &[Record]) -> Result<()> {
         records.iter().try_for_each(Record::check_size)?;
-        records.iter().try_for_each(|record| self.publish(record, PublishMessage::build()))
+        records.iter().try_for_each(|Record { subject, payload }| {
+            self.publish(&subject.to_string(), payload, PublishMessage::build())
+        })
     }
 
     fn claim(&self, record: &Record) -> Result<Claim> {
         record.check_size()?;
-        let mut tries = 0;
-        loop {
-            // Refusals, lost acknowledgements and writes in flight all differ by server version,
-            // so after any error the subject itself says who won.
-            let Err(error) =
-                self.publish(record, PublishMessage::build().expected_last_subject_sequence(0))
-            else {
-                return Ok(Claim::Won);
-            };
-            tries += 1;
-            match self.last(record.subject)? {
-                Some(holder) if holder.payload == record.payload => return Ok(Claim::Won),
-                Some(holder) => return Ok(Claim::Lost(holder)),
-                None if tries == CLAIM_TRIES => return Err(error),
-                None => std::thread::sleep(Duration::from_millis(20)),
-            }
-        }
+        let Record { subject, payload } = record;
+        self.claim_subject(self.stream(subject.stream), &subject.to_string(), payload)
     }
 
-    /// Asks the stream's leader: a direct get may be answered by a replica that lags.
-    fn last(&self, subject: Subject) -> Result<Option<Entry>> {
-        self.call(async {
-            match self
-                .stream(subject.stream)
-                .get_last_raw_message_by_subject(&subject.to_string())
-                .await
-            {
-                Ok(message) => Ok(Some(Entry {
-                    position: Position(message.sequence),
-                    stored: message.time.unix_timestamp_nanos() as i64,
-                    payload: message.payload.into(),
-                })),
-                Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-                Err(error) => Err(error.into()),
-            }
-        })
+    fn newest(&self, filters: &[Filter]) -> Result<Vec<Option<Entry>>> {
+        let reads =
+            filters.iter().map(|filter| last(self.stream(filter.stream), filter.to_string()));
+        self.call(futures_util::stream::iter(reads).buffered(READS_IN_FLIGHT).try_collect())
+    }
+
+    fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()> {
+        let (stream, subject) = self.blob(id);
+        self.claim_subject(stream, &subject, bytes).map(drop)
+    }
+
+    fn get_blob(&self, id: &str) -> Result<Option<Vec<u8>>> {
+        let (stream, subject) = self.blob(id);
+        Ok(self.call(last(stream, subject))?.map(|entry| entry.payload))
     }
 
     fn read(&self, filter: Filter, after: Position) -> Result<Box<dyn Reader + '_>> {

@@ -1,0 +1,103 @@
+//! Reads what a submitted job's units have written to stdout and stderr.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use xjob_aggregator::{JobState, Sequence};
+use xjob_node::{Outage, replay, warn};
+use xjob_schemas::{Body, Filter, Message, Nanos, Pipe, Stream, UnitId};
+use xjob_store::Position;
+
+use crate::Service;
+use crate::follow::Follower;
+
+/// How soon a follower of a quiet job notices its end.
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Chunk {
+    pub time: Nanos,
+    pub unit: UnitId,
+    pub task: Option<u32>,
+    pub pipe: Pipe,
+    /// How many of the unit's bytes were left out before these.
+    pub dropped: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl Service {
+    /// In the order in which the log got them. With `follow`, goes on until the job has ended.
+    pub fn output(
+        &self,
+        job: &JobState,
+        unit: Option<UnitId>,
+        follow: bool,
+        mut each: impl FnMut(Chunk) -> Result<()>,
+    ) -> Result<()> {
+        ensure!(
+            job.plan.is_some(),
+            "job {} was not submitted, so its output went where `run` had its own",
+            job.id
+        );
+        let filter = Filter { unit, ..Filter::job(Stream::Output, job.id) };
+        let mut follower = Follower::new(self, (JobState::new(job.id), Position::START), follow)?;
+        let (mut reader, mut after) = (self.log().read(filter, Position::START)?, Position::START);
+        let (mut sequence, mut tasks, mut outage) =
+            (Sequence::default(), HashMap::new(), Outage::default());
+        // Once there is to be no more: the position of the last.
+        let mut goal = None;
+        while goal.is_none_or(|goal| after < goal) {
+            let entries = match reader.next(if goal.is_some() {
+                replay::LAG
+            } else if follow {
+                PAUSE
+            } else {
+                Duration::ZERO
+            }) {
+                Err(error @ xjob_store::Error::Nats { .. }) if follow => {
+                    outage.wait_out(&error);
+                    reader = self.log().read(filter, after)?;
+                    continue;
+                }
+                entries => entries?,
+            };
+            ensure!(goal.is_none() || !entries.is_empty(), xjob_store::Error::Lagging);
+            // A unit's start is stored before its output.
+            let _ = follower.advance(false, |message, _, _| {
+                if let Body::UnitStarted(started) = &message.body {
+                    tasks.extend(started.task.map(|task| (message.unit, task)));
+                }
+                Ok(std::ops::ControlFlow::Continue(()))
+            })?;
+            for entry in entries {
+                after = entry.position;
+                if let Ok(message) = Message::decode(&entry.payload)
+                    && sequence.admit(&message)
+                    && let Message {
+                        time, unit, body: Body::Output { pipe, dropped, bytes }, ..
+                    } = message
+                {
+                    each(Chunk {
+                        time,
+                        unit,
+                        task: tasks.get(&unit).copied(),
+                        pipe,
+                        dropped,
+                        bytes: bytes.0,
+                    })?;
+                }
+            }
+            if goal.is_none() && (!follow || follower.has_ended()) {
+                let last = Outage::ride(|| self.log().newest(&[filter]))?.pop().flatten();
+                goal = Some(last.map_or(Position::START, |entry| entry.position));
+            }
+        }
+        if sequence.missing() > 0 {
+            warn(format_args!(
+                "{} pieces of the output are missing from the log",
+                sequence.missing()
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Reads as much of a job's samples as a view needs, in few requests however many units it has.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use xjob_aggregator::{JobState, UnitFold};
+use xjob_node::replay;
+use xjob_schemas::{Filter, Message, Stream, Topic, UnitId};
+use xjob_store::{Log, Position};
+
+use crate::Detail;
+
+/// Up to here each unit is read by itself, which skips what the others wrote before their checkpoints.
+const FEW_UNITS: usize = 8;
+
+type Folds = BTreeMap<UnitId, UnitFold>;
+
+/// A unit has none if its events tell all that is wanted.
+pub(crate) fn read(log: &dyn Log, job: &JobState, detail: Detail) -> Result<Folds> {
+    let is_array = job.plan.as_ref().is_some_and(|plan| plan.spec.array.is_some());
+    let (topic, units): (_, Vec<_>) = match detail {
+        Detail::Totals => (Some(Topic::Unit), job.live_units().map(|(unit, _)| unit).collect()),
+        Detail::Live { .. } if is_array => {
+            (Some(Topic::Checkpoint), job.live_units().map(|(unit, _)| unit).collect())
+        }
+        Detail::Live { .. } => (Some(Topic::Checkpoint), job.units.keys().copied().collect()),
+        Detail::Whole { .. } => (None, job.units.keys().copied().collect()),
+    };
+    let of = |unit| Filter::unit(Stream::Samples, job.id, unit);
+    let filters: Vec<_> = units.iter().filter_map(|&unit| Some(of(unit).about(topic?))).collect();
+    let (mut lasts, mut folds, mut starts) =
+        (log.newest(&filters)?.into_iter(), Folds::new(), Vec::new());
+    for &unit in &units {
+        let writer = job.units[&unit].writer;
+        let last = lasts
+            .next()
+            .flatten()
+            .and_then(|entry| Some((Message::decode(&entry.payload).ok()?, entry.position)));
+        let last = last.filter(|(message, _)| message.writer == writer);
+        starts.push((of(unit), last.as_ref().map_or(Position::START, |&(_, position)| position)));
+        folds.insert(
+            unit,
+            last.map_or_else(
+                || UnitFold::new(writer),
+                |(last, _)| UnitFold::starting_at(writer, &last),
+            ),
+        );
+    }
+    if detail == Detail::Totals {
+        return Ok(folds);
+    } else if units.len() > FEW_UNITS && !(is_array && topic.is_some()) {
+        let earliest = starts.iter().map(|&(_, position)| position).min().unwrap_or_default();
+        starts = vec![(Filter::job(Stream::Samples, job.id), earliest)];
+    }
+    for (filter, after) in starts {
+        for found in replay::messages(log, filter, after)? {
+            let (message, _) = found?;
+            if let Some(fold) = folds.get_mut(&message.unit) {
+                fold.apply(&message);
+                if topic.is_some() {
+                    fold.take_ended();
+                }
+            }
+        }
+    }
+    Ok(folds)
+}

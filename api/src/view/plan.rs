@@ -1,0 +1,113 @@
+//! What a submitted job asked for, and how its tasks stand.
+
+use serde::Serialize;
+use xjob_aggregator::{JobState, Plan, Reason, State, Status};
+use xjob_schemas::{After, Exit, JobId, Rank, seconds};
+
+#[derive(Debug, Serialize)]
+pub struct RequestView {
+    pub nodes: u32,
+    pub cpus: u32,
+    pub memory_bytes: Option<i64>,
+    pub time_limit_s: Option<f64>,
+    pub retries: u32,
+    pub concurrency: Option<u32>,
+    pub after: Vec<After>,
+    pub directory: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TasksView {
+    pub total: u64,
+    pub waiting: u64,
+    pub running: u64,
+    pub done: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+    /// As `--array` takes them.
+    pub failed_tasks: String,
+}
+
+/// All that `status` tells.
+#[derive(Debug, Serialize)]
+pub struct StatusView {
+    pub id: JobId,
+    pub state: State,
+    pub reason: Option<Reason>,
+    pub detail: Option<String>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub tasks: Option<TasksView>,
+}
+
+impl RequestView {
+    pub(super) fn new(plan: &Plan) -> Self {
+        let (spec, demand) = (&plan.spec, plan.spec.main.demand);
+        Self {
+            nodes: if spec.array.is_some() { 1 } else { spec.main.count },
+            cpus: demand.cpus,
+            memory_bytes: demand.memory_bytes,
+            time_limit_s: demand.time_limit.map(seconds),
+            retries: demand.retries,
+            concurrency: spec.concurrency,
+            after: spec.after.clone(),
+            directory: spec.main.directory.clone(),
+        }
+    }
+}
+
+impl TasksView {
+    /// `None` if it is no array.
+    pub fn of(job: &JobState) -> Option<Self> {
+        let plan = job.plan.as_ref()?;
+        let array = plan.spec.array.as_ref()?;
+        let running = plan.live.keys().filter(|unit| job.units.contains_key(unit)).count() as u64;
+        Some(Self {
+            total: plan.ranks().into(),
+            waiting: plan.pending.len() + plan.live.len() as u64 - running,
+            running,
+            done: plan.done(),
+            failed: plan.failed.len(),
+            cancelled: plan.dropped.len(),
+            failed_tasks: runs(plan.failed.iter().filter_map(|rank: Rank| array.of(rank))),
+        })
+    }
+}
+
+/// Such as `1-3,7`.
+fn runs(numbers: impl Iterator<Item = u32>) -> String {
+    let numbers: Vec<_> = numbers.collect();
+    let text = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    numbers.chunk_by(|&a, &b| a.checked_add(1) == Some(b)).map(text).collect::<Vec<_>>().join(",")
+}
+
+/// Its reason in words: what it waits for, or why it never started.
+pub(super) fn detail(job: &JobState, status: Status) -> Option<String> {
+    let plan = job.plan.as_ref()?;
+    match status.reason? {
+        Reason::Manager => Some("no manager has looked at it yet".into()),
+        Reason::Starting => {
+            plan.live.values().next().map(|placed| format!("it was placed on {}", placed.node))
+        }
+        _ if status.has_ended() => plan.error.clone(),
+        _ => plan.obstacle.as_ref().map(|(_, detail)| detail.clone()),
+    }
+}
+
+impl StatusView {
+    pub fn new(job: &JobState) -> Self {
+        let status = job.status(xjob_node::now());
+        Self {
+            id: job.id,
+            state: status.state,
+            reason: status.reason,
+            detail: detail(job, status),
+            exit_code: status.exit.and_then(Exit::code),
+            signal: status.exit.and_then(Exit::signal),
+            tasks: TasksView::of(job),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! `xjob server`, `manager`, `agent` and `nodes`
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use xjob_api::{NodeState, NodeView};
+use xjob_control::{NatsServer, Options, Policy};
+use xjob_node::{AgentOptions, Outage};
+use xjob_store::Location;
+
+use super::{print_json, service};
+use crate::args::{self, AgentArgs, ManagerArgs, NodesArgs, NodesCommand, PolicyArgs, ServerArgs};
+use crate::table::Table;
+use crate::text::{self, bytes, cores};
+
+const JOBS_SHOWN: usize = 4;
+const NODES_PAUSE: Duration = Duration::from_millis(100);
+
+impl From<PolicyArgs> for Options {
+    fn from(args: PolicyArgs) -> Self {
+        let policy = match args.policy {
+            args::Policy::LeastUsed => Policy::LeastUsed,
+            args::Policy::RoundRobin => Policy::RoundRobin,
+            args::Policy::Random => Policy::Random,
+        };
+        Self { policy, start_rate: args.start_rate }
+    }
+}
+
+pub(crate) fn server(args: ServerArgs, out: &mut dyn Write) -> Result<()> {
+    let mut location = Location::from_env()?;
+    let mut url = "$XJOB_URL".to_owned();
+    if location.is_embedded() {
+        let urls =
+            NatsServer::start(&location, args.listen.unwrap_or(([127, 0, 0, 1], 4222).into()))?;
+        (location, url) = (location.on_servers(&urls.local)?, urls.public);
+    } else {
+        ensure!(
+            args.listen.is_none(),
+            "--listen is for the nats-server that this starts when XJOB_URL is not set"
+        );
+    }
+    drop(Outage::open(&location)?);
+    crate::complain(&format!("managing {location}; to submit, and to join a node:"));
+    writeln!(out, "export XJOB_URL={url}\nxjob agent")?;
+    out.flush()?;
+    xjob_control::manage(&location, args.policy.into(), false)
+}
+
+pub(crate) fn manager(args: ManagerArgs) -> Result<()> {
+    let location = Location::from_env()?;
+    if !args.on_demand {
+        drop(Outage::open(&location)?);
+        crate::complain(&format!("managing {location}"));
+    }
+    xjob_control::manage(&location, args.policy.into(), args.on_demand)
+}
+
+pub(crate) fn agent(args: AgentArgs) -> Result<()> {
+    let (location, (cpus, memory_bytes)) = (Location::from_env()?, xjob_node::capacity());
+    let options = AgentOptions {
+        name: args.name.unwrap_or_else(|| location.node().replace('/', "_")),
+        cpus: args.cpus.unwrap_or(cpus),
+        memory_bytes: args.mem.unwrap_or(memory_bytes),
+        timeout: args.timeout,
+        on_demand: args.on_demand,
+    };
+    let offer = format!(
+        "{} and {}",
+        text::count(options.cpus.into(), "CPU", "CPUs"),
+        bytes(Some(options.memory_bytes))
+    );
+    let greeting = format!("node {} has joined {location} with {offer}", options.name);
+    xjob_node::serve(location, options, || {
+        _ = (!args.on_demand).then(|| crate::complain(&greeting))
+    })
+}
+
+pub(crate) fn nodes(args: NodesArgs, out: &mut dyn Write) -> Result<()> {
+    let service = if args.wait.is_some() { Outage::ride_any(service) } else { service() }?;
+    match args.change {
+        Some(NodesCommand::Drain { names }) => return service.drain_nodes(&names, true),
+        Some(NodesCommand::Resume { names }) => return service.drain_nodes(&names, false),
+        None => {}
+    }
+    let mut nodes = service.nodes()?;
+    while Some(nodes.iter().filter(|node| node.state == NodeState::Up).count()) < args.wait {
+        std::thread::sleep(NODES_PAUSE);
+        nodes = Outage::ride_any(|| service.nodes())?;
+    }
+    if args.json { print_json(out, &nodes) } else { Ok(node_table(&nodes).write(out)?) }
+}
+
+fn node_table(nodes: &[NodeView]) -> Table {
+    let mut table =
+        Table::new(&["NODE", "STATE", ">CPUS", ">MEMORY", ">AVAILABLE", ">LOAD", ">SLOTS", "JOBS"]);
+    for node in nodes {
+        let mut jobs: Vec<_> = node.jobs.iter().take(JOBS_SHOWN).map(ToString::to_string).collect();
+        jobs.extend(
+            (node.jobs.len() > JOBS_SHOWN)
+                .then(|| format!("and {} more", node.jobs.len() - JOBS_SHOWN)),
+        );
+        table.row([
+            node.name.clone(),
+            text::word(node.state),
+            format!("{} / {}", node.used_cpus, node.cpus),
+            format!("{} / {}", bytes(Some(node.used_memory_bytes)), bytes(Some(node.memory_bytes))),
+            bytes(node.available_memory_bytes),
+            cores(node.load),
+            format!("{} used, {} free", node.used_slots, node.free_slots),
+            jobs.join(" "),
+        ]);
+    }
+    table
+}

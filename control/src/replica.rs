@@ -1,0 +1,103 @@
+//! Keeps a [`Cluster`] up with the log, from a local checkpoint on.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use xjob_aggregator::SNAPSHOT_VERSION;
+use xjob_node::replay;
+use xjob_schemas::{Body, Filter, Message, Nanos, NodeReport, Stream, Topic, node_id};
+use xjob_store::{Entry, Head, Location, Log, Position, Result, replace_file};
+
+use crate::Cluster;
+
+/// The checkpoint is written after this many events.
+const SAVE_EVERY: usize = 20_000;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Replica {
+    pub cluster: Cluster,
+    /// Which stream was folded, and how far.
+    pub(crate) cursor: Head,
+    #[serde(skip)]
+    file: PathBuf,
+    #[serde(skip)]
+    unsaved: usize,
+}
+
+impl Replica {
+    /// The checkpoint only saves time, so one that cannot be read counts as none.
+    pub fn load(location: &Location) -> Self {
+        let file = location.companions().join(format!("cluster-{SNAPSHOT_VERSION}"));
+        let saved = std::fs::read(&file).ok().and_then(|bytes| rmp_serde::from_slice(&bytes).ok());
+        Self { file, ..saved.unwrap_or_default() }
+    }
+
+    pub fn save(&mut self) {
+        if std::mem::take(&mut self.unsaved) > 0 {
+            let bytes = rmp_serde::to_vec_named(self).expect("a fold can be encoded");
+            let _ = replace_file(&self.file, &bytes);
+        }
+    }
+
+    pub(crate) fn is_of(&self, head: &Head) -> bool {
+        self.cursor.identity == head.identity && self.cursor.last <= head.last
+    }
+
+    /// Starts again if the stream was made anew, or has lost its end.
+    pub fn catch_up(&mut self, log: &dyn Log) -> Result<()> {
+        let head = log.head(Stream::Events)?;
+        if !self.is_of(&head) {
+            (self.cluster, self.cursor) =
+                (Cluster::default(), Head { last: Position::START, ..head.clone() });
+        }
+        let mut reader = log.read(Filter::stream(Stream::Events), self.cursor.last)?;
+        while self.cursor.last < head.last
+            && let entries = reader.next(replay::LAG)?
+            && !entries.is_empty()
+        {
+            self.take_in(&entries, |_| {});
+            self.cluster.tidy();
+        }
+        self.recall(log)
+    }
+
+    pub(crate) fn take_in(&mut self, entries: &[Entry], mut each: impl FnMut(&Message)) {
+        for entry in entries {
+            if let Ok(message) = Message::decode(&entry.payload) {
+                self.cluster.apply(&message, entry.stored);
+                each(&message);
+            }
+            self.cursor.last = entry.position;
+        }
+        self.unsaved += entries.len();
+    }
+
+    /// Reads the jobs that the cluster had forgotten and needs again.
+    pub(crate) fn recall(&mut self, log: &dyn Log) -> Result<()> {
+        while let wanted = self.cluster.tidy()
+            && !wanted.is_empty()
+        {
+            for job in wanted {
+                self.cluster.admit(replay::job_until(log, job, self.cursor.last)?);
+            }
+        }
+        if self.unsaved > SAVE_EVERY {
+            self.save();
+        }
+        Ok(())
+    }
+}
+
+/// The last report of each of these nodes, and when the log stored it.
+pub fn reports<'a>(
+    log: &dyn Log,
+    names: impl IntoIterator<Item = &'a String>,
+) -> Result<Vec<Option<(NodeReport, Nanos)>>> {
+    let filter = |name: &String| Filter::unit(Stream::Samples, node_id(name), 0).about(Topic::Node);
+    let report = |entry: Option<Entry>| match Message::decode(&entry.as_ref()?.payload).ok()?.body {
+        Body::NodeReport(report) => Some((report, entry?.stored)),
+        _ => None,
+    };
+    let filters: Vec<_> = names.into_iter().map(filter).collect();
+    Ok(log.newest(&filters)?.into_iter().map(report).collect())
+}

@@ -1,0 +1,149 @@
+//! Runs a manager: feeds it the log and the clock, and writes what it decides.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use xjob_collectors::Clock;
+use xjob_node::local::{self, Presence, Role};
+use xjob_node::{Outage, recover};
+use xjob_schemas::{Filter, MILLISECOND, Message, Nanos, Obstacle, SECOND, Stream, Topic, node_id};
+use xjob_store::{Location, Log, Reader, Record};
+
+use crate::{Cluster, Manager, Options, Replica, Step, reports};
+
+/// How often the nodes' reports are read.
+const TICK: Nanos = 100 * MILLISECOND;
+/// How often it checks that the log is still the one that was folded.
+const CHECK: Nanos = 5 * SECOND;
+/// A longer gap between two turns means that the manager or the log was held up.
+const HELD_UP: Nanos = 2 * SECOND;
+/// How long a manager that `submit` started stays with nothing to do.
+const LINGER: Nanos = 10 * SECOND;
+
+struct Shell<'a> {
+    location: &'a Location,
+    /// It was started on demand: it sees to it that there is an agent, and leaves when idle.
+    local: bool,
+    clock: Clock,
+    replica: Replica,
+    manager: Manager,
+}
+
+/// Returns only if `local`, once there is nothing to do. Outages of the log are waited out.
+pub fn manage(location: &Location, options: Options, local: bool) -> Result<()> {
+    let Some(presence) = Presence::take(location, Role::Manager, local)? else { return Ok(()) };
+    let (clock, mut outage) = (Clock::start(), Outage::default());
+    let manager = Manager::new(fastrand::u64(1..), options, clock.now());
+    let mut shell = Shell { location, local, clock, replica: Replica::load(location), manager };
+    let mut log = Outage::open(location)?;
+    while let Err(error) = shell.serve(&*log, &mut outage) {
+        anyhow::ensure!(!local || outage.is_brief(), error);
+        outage.wait_out(&error);
+        log = location.open().unwrap_or(log);
+    }
+    shell.replica.save();
+    // Whoever submitted while the lock was held counted on this manager.
+    drop(presence);
+    if log.head(Stream::Events)? != shell.replica.cursor {
+        local::summon(location, Role::Manager)?;
+    }
+    Ok(())
+}
+
+impl Shell<'_> {
+    fn serve(&mut self, log: &dyn Log, outage: &mut Outage) -> xjob_store::Result<()> {
+        let filter = Filter::stream(Stream::Samples).about(Topic::Node);
+        let mut beats = log.read(filter, log.head(Stream::Samples)?.last)?;
+        self.replica.catch_up(log)?;
+        let names = self.replica.cluster.nodes.keys();
+        for (name, report) in names.clone().zip(reports(log, names)?) {
+            let age = report.map(|(_, stored)| (xjob_node::now() - stored).max(0));
+            age.into_iter()
+                .for_each(|age| self.manager.hear(node_id(name), self.clock.now() - age));
+        }
+        let mut events = log.read(Filter::stream(Stream::Events), self.replica.cursor.last)?;
+        let mut now = self.clock.now();
+        let (mut ticked, mut checked, mut busy) = (0, now, now);
+        self.manager.excuse(now);
+        outage.end();
+        loop {
+            if now - ticked >= TICK {
+                ticked = now;
+                self.tick(log, &mut *beats)?;
+            }
+            if now - checked >= CHECK {
+                checked = now;
+                if !self.replica.is_of(&log.head(Stream::Events)?) {
+                    return Err(xjob_store::Error::Setting(
+                        "the log has lost events that it had".into(),
+                    ));
+                }
+            }
+            let before = std::mem::replace(&mut now, self.clock.now());
+            if now - before > HELD_UP {
+                self.manager.excuse(now);
+            }
+            let until = self.step(log, now)?;
+            if until != Nanos::MAX || has_work(&self.replica.cluster) {
+                busy = now;
+            } else if self.local && now - busy > LINGER {
+                return Ok(());
+            }
+            let pause = if busy == now { TICK } else { 5 * TICK };
+            let entries =
+                events.next(Duration::from_nanos((until - now).clamp(0, pause) as u64))?;
+            let heard = self.clock.now();
+            self.replica.take_in(&entries, |message| self.manager.overhear(message, heard));
+            self.replica.recall(log)?;
+            if heard - now > HELD_UP {
+                self.manager.excuse(heard);
+            }
+            now = heard;
+        }
+    }
+
+    fn tick(&mut self, log: &dyn Log, beats: &mut dyn Reader) -> xjob_store::Result<()> {
+        while let entries = beats.next(Duration::ZERO)?
+            && !entries.is_empty()
+        {
+            for message in entries.iter().flat_map(|entry| Message::decode(&entry.payload)) {
+                self.manager.overhear(&message, self.clock.now());
+            }
+        }
+        if self.local && !self.location.companions().exists() {
+            return Err(xjob_store::Error::Setting("the log has been deleted".into()));
+        }
+        if self.local && has_work(&self.replica.cluster) {
+            let _ = local::summon(self.location, Role::Agent);
+        }
+        if self.replica.cluster.awaits_a_run() {
+            let _ = recover(&self.location.spools(), log);
+        }
+        Ok(())
+    }
+
+    /// Returns when the next step is due, if no event comes first.
+    fn step(&mut self, log: &dyn Log, now: Nanos) -> xjob_store::Result<Nanos> {
+        let records =
+            |messages: Vec<Message>| messages.iter().map(Record::from).collect::<Vec<_>>();
+        match self.manager.step(&self.replica.cluster, now) {
+            Step::Wait(until) => return Ok(until),
+            Step::Decide(round, then) => {
+                _ = log.claim_and_append(&Record::from(&*round), &records(then))?
+            }
+            Step::Finish(messages) => log.append(&records(messages))?,
+        }
+        Ok(now + TICK)
+    }
+}
+
+/// Whether anything can happen that no user has to ask for.
+fn has_work(cluster: &Cluster) -> bool {
+    let is_drained = !cluster.nodes.is_empty() && cluster.nodes.values().all(|node| node.drained);
+    cluster.awaits_a_run()
+        || cluster.plans().any(|(_, plan)| {
+            let is_stuck =
+                matches!(plan.obstacle, Some((Obstacle::Unsatisfiable | Obstacle::Dependency, _)));
+            !plan.live.is_empty() || !(plan.is_over() || plan.suspended || is_stuck || is_drained)
+        })
+}

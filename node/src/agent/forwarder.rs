@@ -1,0 +1,163 @@
+//! The agent's thread that writes to the log: its supervisors' spools and its own events, in groups.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::Duration;
+
+use xjob_schemas::{Message, WriterId};
+use xjob_store::{Location, Log, Record, Result, SpoolReader};
+
+use super::Event;
+use crate::worker::wire::{Key, Premises, Status};
+use crate::{Outage, recover, warn};
+
+/// How long it gathers the ends of tasks that nobody is waiting for.
+const GATHER: Duration = Duration::from_millis(10);
+
+pub(super) enum Errand {
+    /// `closes` has ended by the end of that spool.
+    Spooled {
+        worker: WriterId,
+        status: Status,
+        closes: Option<Key>,
+        can_wait: bool,
+    },
+    /// The supervisor has exited, and may not have seen this unit to its end.
+    Gone(WriterId, Option<Key>),
+    /// An adopted supervisor has ended this unit somewhere in its spool.
+    Expect(WriterId, Key),
+    Say(Box<Message>, Option<Key>),
+    /// To answer when all before it is in the log.
+    Flush(Sender<()>),
+}
+
+#[derive(Default)]
+struct Feed {
+    reader: Option<SpoolReader>,
+    base: u64,
+    at: u64,
+    end: u64,
+    closes: VecDeque<(u64, Key)>,
+    expected: Vec<Key>,
+    gone: Option<Option<Key>>,
+}
+
+pub(super) struct Forwarder {
+    location: Location,
+    premises: Premises,
+    log: Arc<dyn Log>,
+    events: Sender<Event>,
+    feeds: BTreeMap<WriterId, Feed>,
+}
+
+impl Forwarder {
+    pub(super) fn new(
+        location: Location,
+        premises: Premises,
+        log: Arc<dyn Log>,
+        events: Sender<Event>,
+    ) -> Self {
+        Self { location, premises, log, events, feeds: BTreeMap::new() }
+    }
+
+    pub(super) fn run(mut self, errands: &Receiver<Errand>) {
+        let mut flushes = Vec::new();
+        loop {
+            let is_behind = self.feeds.values().any(|feed| feed.at < feed.end);
+            if !is_behind {
+                flushes.drain(..).for_each(|flush: Sender<()>| _ = flush.send(()));
+            }
+            let first = if is_behind { None } else { Some(errands.recv()) };
+            let Ok(first) = first.transpose() else { return };
+            if let Some(Errand::Spooled { can_wait: true, .. }) = first {
+                std::thread::sleep(GATHER);
+            }
+            let (mut records, mut closed) = (Vec::new(), Vec::new());
+            for errand in first.into_iter().chain(errands.try_iter()) {
+                match errand {
+                    Errand::Spooled { worker, status, closes, .. } => {
+                        let feed = self.feeds.entry(worker).or_default();
+                        (feed.base, feed.at, feed.end) =
+                            (status.base, feed.at.max(status.forwarded), status.end);
+                        feed.closes.extend(
+                            feed.expected.drain(..).chain(closes).map(|key| (status.end, key)),
+                        );
+                    }
+                    // It may have emptied the file since its last word, so all of it is sent, unless it has removed it.
+                    Errand::Gone(worker, unit) => {
+                        let feed = self.feeds.entry(worker).or_default();
+                        (feed.base, feed.at, feed.end, feed.gone) = (0, 0, u64::MAX, Some(unit));
+                        feed.reader = None;
+                        feed.expected.extend(feed.closes.drain(..).map(|(_, key)| key));
+                    }
+                    Errand::Expect(worker, key) => {
+                        self.feeds.entry(worker).or_default().expected.push(key)
+                    }
+                    Errand::Say(message, closes) => {
+                        records.push(Record::from(&*message));
+                        closed.extend(closes);
+                    }
+                    Errand::Flush(flush) => flushes.push(flush),
+                }
+            }
+            self.turn(records, closed);
+        }
+    }
+
+    /// One page of each spool, so that a long backlog does not silence the node.
+    fn turn(&mut self, mut records: Vec<Record>, mut closed: Vec<Key>) {
+        let (spools, mut forwarded) = (self.premises.spools(), Vec::new());
+        for (&worker, feed) in &mut self.feeds {
+            if feed.at < feed.end {
+                let name = self.premises.spool(worker);
+                feed.reader = feed.reader.take().or_else(|| spools.reader(name).ok());
+                let page = feed
+                    .reader
+                    .as_mut()
+                    .map(|reader| reader.page(feed.at - feed.base, feed.end - feed.base));
+                match page.and_then(|page| page.inspect_err(|error| warn(error)).ok()) {
+                    Some((page, end)) if !page.is_empty() => {
+                        records.extend(page);
+                        feed.at = feed.base + end;
+                    }
+                    _ => feed.at = feed.end,
+                }
+                forwarded.push((worker, feed.at));
+            }
+            while let Some(&(_, key)) = feed.closes.front().filter(|&&(end, _)| end <= feed.at) {
+                feed.closes.pop_front();
+                closed.push(key);
+            }
+        }
+        if !records.is_empty() {
+            self.persist(|log| log.append(&records));
+        }
+        let gone: Vec<_> = self
+            .feeds
+            .extract_if(.., |_, feed| feed.gone.is_some() && feed.at == feed.end)
+            .collect();
+        for (worker, feed) in gone {
+            if let Some(Some((job, unit))) = feed.gone {
+                self.persist(|log| recover::abandon(log, job, unit));
+                closed.push((job, unit));
+            }
+            closed.extend(feed.expected);
+            let _ = spools.remove(self.premises.spool(worker));
+        }
+        if !(forwarded.is_empty() && closed.is_empty()) {
+            let _ = self.events.send(Event::Stored { forwarded, closed });
+        }
+    }
+
+    fn persist(&mut self, write: impl Fn(&dyn Log) -> Result<()>) {
+        let mut outage = Outage::default();
+        while let Err(error) = write(&*self.log) {
+            outage.wait_out(&error);
+            self.log = self.location.open().map_or_else(|_| self.log.clone(), Arc::from);
+        }
+        if outage.end() {
+            let _ = self.events.send(Event::Rejoin);
+        }
+    }
+}

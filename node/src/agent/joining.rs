@@ -1,0 +1,153 @@
+//! How an agent starts: it takes its name, picks up what the one before left, and joins.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{SigSet, Signal};
+use xjob_schemas::{Body, Filter, Message, Nanos, Stream, Topic};
+use xjob_store::{Location, Log, make_folder};
+
+use super::crew::Crew;
+use super::forwarder::{Errand, Forwarder};
+use super::ledger::Ledger;
+use super::orders::Orders;
+use super::{Agent, Event};
+use crate::Outage;
+use crate::local::{Presence, Role};
+use crate::worker::wire::Premises;
+
+pub struct AgentOptions {
+    pub name: String,
+    pub cpus: u32,
+    pub memory_bytes: i64,
+    /// How long the node may be silent before its units are reported lost.
+    pub timeout: Nanos,
+    /// A manager started it, and it leaves after that manager.
+    pub on_demand: bool,
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    std::thread::Builder::new()
+        .name(name.into())
+        .spawn(work)
+        .map(drop)
+        .context("cannot start a thread")
+}
+
+/// Returns at `SIGTERM` or `SIGINT`. `joined` is called once it takes work.
+pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -> Result<()> {
+    let Some(_presence) = Presence::take(&location, Role::Agent, options.on_demand)? else {
+        return Ok(());
+    };
+    let premises = Premises::new(&location, &options.name);
+    make_folder(&premises.folder)?;
+    let lock = File::create(premises.folder.join("lock"))?;
+    ensure!(
+        lock.try_lock().is_ok(),
+        "an agent named {:?} is running here already; give another --name",
+        options.name
+    );
+    drop(Outage::open(&location)?);
+    // Before any thread that stays, as threads inherit it.
+    let stop = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    stop.thread_block()?;
+    let log: Arc<dyn Log> = Outage::open(&location)?.into();
+    let ledger = Ledger::open(&premises, Outage::ride(|| log.head(Stream::Events))?)?;
+    if !options.on_demand {
+        check_name(&*log, &premises, ledger.book.agent, options.timeout)?;
+    }
+    // After a boot these ends must be in the log before the new identity is.
+    let spools = premises.spools();
+    for name in spools.abandoned() {
+        match Outage::ride(|| spools.deliver(name, &*log)) {
+            Err(error @ xjob_store::Error::File { .. }) => crate::warn(error),
+            delivered => delivered?,
+        }
+        spools.remove(name)?;
+    }
+
+    let ((events, inbox), (errands, to_do)) = (channel(), channel());
+    let forwarder = Forwarder::new(location.clone(), premises.clone(), log.clone(), events.clone());
+    spawn("forwarder", move || forwarder.run(&to_do))?;
+    let mut crew = Crew::new(premises.clone(), events.clone());
+    let mut units: BTreeMap<_, _> = spools.names().map(|name| (name.writer, None)).collect();
+    let (mut unstarted, mut ended) = (Vec::new(), Vec::new());
+    for (&key, held) in &ledger.book.held {
+        match held.worker {
+            None => unstarted.push(key),
+            Some(worker) if ledger.book.last_handed.get(&worker) == Some(&key) => {
+                _ = units.insert(worker, Some((key, held.slot)))
+            }
+            Some(worker) => ended.push((worker, key)),
+        }
+    }
+    // Those are closed once the spool that has their ends is in the log.
+    for &(worker, key) in &ended {
+        units.entry(worker).or_default();
+        errands.send(Errand::Expect(worker, key))?;
+    }
+    for (worker, unit) in units {
+        crew.adopt(worker, unit)?;
+    }
+    let orders = Orders {
+        location: location.clone(),
+        node: premises.node,
+        agent: ledger.book.agent,
+        writer: fastrand::u64(1..),
+        cursor: ledger.book.cursor.clone(),
+        through: ledger.book.through,
+        events: events.clone(),
+    };
+    let (writer, queues, requests) = (orders.writer, BTreeMap::new(), VecDeque::new());
+    let mut agent =
+        Agent { location, premises, options, writer, ledger, crew, errands, queues, requests };
+    unstarted.into_iter().for_each(|key| agent.refuse(key, "its agent was restarted", true));
+    agent.join();
+    spawn("orders", move || orders.run(log))?;
+    spawn("signals", move || _ = stop.wait().map(|_| events.send(Event::Stop)))?;
+    joined();
+    agent.run(&inbox).map(|()| agent.leave())
+}
+
+/// Two agents of one name would each take the other's units for lost.
+fn check_name(log: &dyn Log, premises: &Premises, own: u64, timeout: Nanos) -> Result<()> {
+    let last = |stream| {
+        Outage::ride(|| log.newest(&[Filter::unit(stream, premises.node, 0).about(Topic::Node)]))
+    };
+    let body = |entry: &xjob_store::Entry| {
+        Message::decode(&entry.payload).ok().map(|message| message.body)
+    };
+    let (Some(report), Some(event)) =
+        (last(Stream::Samples)?.pop().flatten(), last(Stream::Events)?.pop().flatten())
+    else {
+        return Ok(());
+    };
+    let timeout = match (body(&report), body(&event)) {
+        (Some(Body::NodeReport(report)), _) if report.agent == own => return Ok(()),
+        (_, Some(Body::NodeLeft { .. })) => return Ok(()),
+        (_, Some(Body::NodeJoined(joined))) => joined.timeout,
+        _ => timeout,
+    };
+    let patience = (timeout / 4 - (crate::now() - report.stored).max(0)).max(0);
+    let filter = Filter::unit(Stream::Samples, premises.node, 0);
+    let news = Outage::ride(|| {
+        log.read(filter, report.position)?.next(Duration::from_nanos(patience as u64))
+    })?;
+    ensure!(
+        news.is_empty(),
+        "another agent is running as {:?}; give another --name",
+        premises.name
+    );
+    Ok(())
+}
+
+/// The CPUs and the memory that this process may use.
+pub fn capacity() -> (u32, i64) {
+    let limit = xjob_collectors::Cgroup::of(std::process::id()).memory_limit_bytes;
+    let memory = limit.into_iter().chain(xjob_collectors::node_memory()).min();
+    (std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32), memory.unwrap_or(0))
+}

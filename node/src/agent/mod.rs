@@ -1,0 +1,325 @@
+//! The agent: one for each node. It starts what managers place there, forwards what the supervisors
+//! write, and reports the node. Its main thread never waits for the log.
+
+mod crew;
+mod forwarder;
+mod joining;
+mod ledger;
+mod orders;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use xjob_schemas::{Body, JobId, Message, NodeJoined, NodeReport, Request, UnitId, Verb, WriterId};
+use xjob_store::Location;
+
+use crate::local::Role;
+use crate::worker::wire::{Key, Premises, Start, Status, Told};
+use crew::Crew;
+use forwarder::Errand;
+pub use joining::{AgentOptions, capacity, serve};
+use ledger::{Change, Held, Ledger};
+use orders::{Batch, Order};
+
+/// Units that have waited this long for their slot go back to the managers, as others may be free.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(1);
+/// How often an agent that has units, or was started on demand, looks around.
+const TICK: Duration = Duration::from_millis(250);
+const LAST_WORDS: Duration = Duration::from_secs(3);
+/// How many requests are remembered, so that one which is in the log twice is carried out once.
+const REQUESTS_KEPT: usize = 256;
+
+enum Event {
+    Orders(Batch),
+    /// With the line, if it is the first on that.
+    Status(WriterId, Status, Option<Arc<UnixStream>>),
+    Gone(WriterId),
+    Stored {
+        forwarded: Vec<(WriterId, u64)>,
+        closed: Vec<Key>,
+    },
+    /// The log may have forgotten the node.
+    Rejoin,
+    Replaced,
+    Stop,
+}
+
+struct Agent {
+    location: Location,
+    premises: Premises,
+    options: AgentOptions,
+    writer: WriterId,
+    ledger: Ledger,
+    crew: Crew,
+    errands: Sender<Errand>,
+    /// By job and slot, with when each last moved.
+    queues: BTreeMap<(JobId, UnitId), (Instant, VecDeque<Start>)>,
+    requests: VecDeque<u64>,
+}
+
+fn request(verb: Verb) -> Request {
+    match verb {
+        Verb::Cancel => Request::Cancel {},
+        Verb::Suspend => Request::Suspend {},
+        Verb::Resume => Request::Resume {},
+    }
+}
+
+impl Agent {
+    fn run(&mut self, events: &Receiver<Event>) -> Result<()> {
+        let period = Duration::from_nanos(self.options.timeout as u64 / 10);
+        let mut reported = Instant::now();
+        loop {
+            let is_calm =
+                self.crew.hands.is_empty() && self.queues.is_empty() && !self.options.on_demand;
+            let left = period.saturating_sub(reported.elapsed());
+            let first = events.recv_timeout(if is_calm { left } else { left.min(TICK) }).ok();
+            let is_tick = first.is_none();
+            for event in first.into_iter().chain(events.try_iter()) {
+                match event {
+                    Event::Orders(batch) => self.take_orders(batch)?,
+                    Event::Status(worker, status, line) => self.on_status(worker, status, line),
+                    Event::Gone(worker) => self.on_gone(worker),
+                    Event::Stored { forwarded, closed } => self.on_stored(forwarded, closed)?,
+                    Event::Rejoin => self.join(),
+                    Event::Replaced => {
+                        bail!("another agent has joined as {:?}", self.premises.name)
+                    }
+                    Event::Stop => return Ok(()),
+                }
+            }
+            self.dispatch()?;
+            self.crew.dismiss_idle();
+            if reported.elapsed() >= period {
+                reported = Instant::now();
+                self.report();
+            }
+            if is_tick && self.options.on_demand && !self.is_needed() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn is_needed(&self) -> bool {
+        self.premises.folder.exists()
+            && (!self.ledger.book.held.is_empty()
+                || Role::Manager.is_taken(&self.location).unwrap_or(false))
+    }
+
+    fn say(&self, body: Body) {
+        let message = Message::lone(self.premises.node, 0, self.writer, crate::now(), body);
+        let _ = self.errands.send(Errand::Say(message.into(), None));
+    }
+
+    fn report(&self) {
+        let (load, memory_available_bytes) = xjob_collectors::node_pressure();
+        self.say(Body::NodeReport(NodeReport {
+            agent: self.ledger.book.agent,
+            load,
+            memory_available_bytes,
+        }));
+    }
+
+    fn join(&self) {
+        let (book, options) = (&self.ledger.book, &self.options);
+        self.report();
+        self.say(Body::NodeJoined(NodeJoined {
+            name: self.premises.name.clone(),
+            agent: book.agent,
+            cpus: options.cpus,
+            memory_bytes: options.memory_bytes,
+            timeout: options.timeout,
+            through: book.through,
+            holding: book.held.keys().copied().collect(),
+        }));
+    }
+
+    /// Units that run go on, for the next agent to adopt.
+    fn leave(&mut self) {
+        self.give_back(|_, _| true, "its agent was stopped");
+        self.say(Body::NodeLeft { agent: self.ledger.book.agent });
+        let (flush, flushed) = channel();
+        let _ = self.errands.send(Errand::Flush(flush));
+        let _ = flushed.recv_timeout(LAST_WORDS);
+    }
+
+    fn refuse(&self, (job, unit): Key, cause: &str, again: bool) {
+        let body = Body::UnitRefused { cause: cause.into(), again };
+        let message = Message::lone(job, unit, fastrand::u64(1..), crate::now(), body);
+        let _ = self.errands.send(Errand::Say(message.into(), Some((job, unit))));
+    }
+
+    fn give_back(&mut self, which: impl Fn(JobId, Instant) -> bool, cause: &str) {
+        let queues: Vec<_> =
+            self.queues.extract_if(.., |&(job, _), (moved, _)| which(job, *moved)).collect();
+        for start in queues.into_iter().flat_map(|(_, (_, queue))| queue) {
+            self.refuse((start.job, start.attempt.unit), cause, true);
+        }
+    }
+
+    /// The ledger has all of a batch before anything comes of it.
+    fn take_orders(&mut self, Batch { cursor, through, orders }: Batch) -> Result<()> {
+        let mut change = Change { read: Some((cursor, through)), units: Vec::new() };
+        for order in &orders {
+            let (job, verb) = match *order {
+                Order::Start(Start { job, attempt, slot, .. }) => {
+                    change
+                        .units
+                        .push(((job, attempt.unit), Some(Held { slot, worker: None, verb: None })));
+                    continue;
+                }
+                Order::Unstartable(key, _) => {
+                    change.units.push((
+                        key,
+                        Some(Held { slot: Default::default(), worker: None, verb: None }),
+                    ));
+                    continue;
+                }
+                Order::Request(..) => continue,
+                Order::Job(job, verb) => (Some(job), verb),
+                Order::Forfeit => (None, Verb::Cancel),
+            };
+            let handed = self.ledger.book.held.iter().filter(|(_, held)| held.worker.is_some());
+            let told = handed.filter(|(key, _)| job.is_none_or(|job| job == key.0));
+            change
+                .units
+                .extend(told.map(|(&key, &held)| (key, Some(Held { verb: Some(verb), ..held }))));
+        }
+        self.ledger.record(change)?;
+        orders.into_iter().for_each(|order| self.obey(order));
+        Ok(())
+    }
+
+    fn obey(&mut self, order: Order) {
+        let (job, verb) = match order {
+            Order::Start(start) => {
+                let queue = self.queues.entry((start.job, start.slot.id));
+                return queue
+                    .or_insert_with(|| (Instant::now(), VecDeque::new()))
+                    .1
+                    .push_back(start);
+            }
+            Order::Unstartable(key, cause) => return self.refuse(key, &cause, false),
+            Order::Request(_, id, _) if self.requests.contains(&id) => return,
+            Order::Request(key, id, request) => {
+                self.requests.truncate(REQUESTS_KEPT);
+                self.requests.push_front(id);
+                return self.tell(|running| running == key, Some(id), &request);
+            }
+            Order::Job(job, verb) => (Some(job), verb),
+            Order::Forfeit => {
+                self.join();
+                (None, Verb::Cancel)
+            }
+        };
+        let is_meant = |other| job.is_none_or(|job| job == other);
+        if verb != Verb::Resume {
+            self.give_back(|other, _| is_meant(other), "it was called off");
+        }
+        self.tell(|(other, _)| is_meant(other), None, &request(verb));
+    }
+
+    fn tell(&mut self, which: impl Fn(Key) -> bool, id: Option<u64>, request: &Request) {
+        for hand in self.crew.hands.values_mut() {
+            if let Some((key, _)) = hand.unit.filter(|&(key, _)| which(key)) {
+                hand.tell(&Told::Request(key, id, request.clone()));
+            }
+        }
+    }
+
+    fn on_status(&mut self, worker: WriterId, status: Status, line: Option<Arc<UnixStream>>) {
+        let Some(hand) = self.crew.hands.get_mut(&worker) else { return };
+        let (is_greeting, slot) =
+            (line.is_some(), hand.unit.map(|((job, _), slot)| (job, slot.id)));
+        let ended = hand.heard(status, line);
+        if let Some((key, _)) = status.running.filter(|_| is_greeting) {
+            // A unit that the ledger does not know has been reported lost.
+            let verb = self.ledger.book.held.get(&key).map_or(Some(Verb::Cancel), |held| held.verb);
+            verb.into_iter().for_each(|verb| hand.tell(&Told::Request(key, None, request(verb))));
+        }
+        let closes = ended.filter(|&key| status.finished == Some(key));
+        if let Some(key) = ended.filter(|_| closes.is_none()) {
+            self.refuse(key, "it never reached its supervisor", true);
+        }
+        let can_wait = closes.is_some() && slot.is_some_and(|slot| self.queues.contains_key(&slot));
+        let _ = self.errands.send(Errand::Spooled { worker, status, closes, can_wait });
+    }
+
+    fn on_gone(&mut self, worker: WriterId) {
+        let hand = self.crew.hands.remove(&worker).unwrap_or_default();
+        if hand.is_new && hand.status.is_none() {
+            self.fail_one("its supervisor could not be started");
+        }
+        let _ = self.errands.send(Errand::Gone(worker, hand.unit.map(|(key, _)| key)));
+    }
+
+    /// So that a node which can start nothing does not try for ever.
+    fn fail_one(&mut self, cause: &str) {
+        let cause = format!("{cause} on {}", self.premises.name);
+        for (index, start) in
+            self.queues.pop_first().into_iter().flat_map(|(_, (_, queue))| queue).enumerate()
+        {
+            self.refuse((start.job, start.attempt.unit), &cause, index > 0);
+        }
+    }
+
+    fn on_stored(&mut self, forwarded: Vec<(WriterId, u64)>, closed: Vec<Key>) -> Result<()> {
+        for (worker, offset) in forwarded {
+            if let Some(hand) = self.crew.hands.get_mut(&worker) {
+                hand.forwarded = offset;
+                hand.tell(&Told::Forwarded(offset));
+            }
+        }
+        if closed.is_empty() {
+            return Ok(());
+        }
+        self.ledger.record(Change {
+            read: None,
+            units: closed.into_iter().map(|key| (key, None)).collect(),
+        })
+    }
+
+    /// Starts the next unit of each slot that is free. The node's size is checked here too, since
+    /// a unit that was given away may not have ended yet.
+    fn dispatch(&mut self) -> Result<()> {
+        let running: Vec<_> = self.crew.running().collect();
+        let mut cpus = running.iter().map(|(_, slot)| slot.cpus).sum::<u32>();
+        let mut memory = running.iter().filter_map(|(_, slot)| slot.memory_bytes).sum::<i64>();
+        let mut wanted = 0_usize;
+        for (&(job, id), (moved, queue)) in &mut self.queues {
+            let Some(slot) = queue.front().map(|start| start.slot) else { continue };
+            let needed = (cpus + slot.cpus, memory + slot.memory_bytes.unwrap_or(0));
+            let is_busy = running.iter().any(|&((other, _), slot)| (other, slot.id) == (job, id));
+            if is_busy || needed.0 > self.options.cpus || needed.1 > self.options.memory_bytes {
+                continue;
+            }
+            ((cpus, memory), *moved) = (needed, Instant::now());
+            let Some((worker, hand)) = self.crew.free() else {
+                wanted += 1;
+                continue;
+            };
+            let Some(start) = queue.pop_front() else { continue };
+            let held = Held { slot, worker: Some(worker), verb: None };
+            self.ledger.record(Change {
+                read: None,
+                units: vec![((job, start.attempt.unit), Some(held))],
+            })?;
+            hand.start(start);
+        }
+        self.queues.retain(|_, (_, queue)| !queue.is_empty());
+        self.give_back(
+            |_, moved| moved.elapsed() > QUEUE_PATIENCE,
+            "its slot was not free in time",
+        );
+        for _ in self.crew.starting()..wanted {
+            if let Err(error) = self.crew.hire(self.location.home()) {
+                self.fail_one(&format!("its supervisor could not be started ({error})"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Starts xjob's own background processes, and tells whether an embedded log has a manager and an agent.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use xjob_store::{Location, make_folder};
+
+/// Past this, the file of their complaints starts again.
+const COMPLAINT_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Manager,
+    Agent,
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Manager => "manager",
+            Self::Agent => "agent",
+        }
+    }
+
+    fn lock(self, location: &Location, extension: &str) -> Result<File> {
+        make_folder(&location.companions())?;
+        let path = location.companions().join(self.name()).with_extension(extension);
+        File::options()
+            .append(true)
+            .create(true)
+            .open(&path)
+            .with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    /// Whether some process on this host has it. Those who ask take turns, or one would see the other.
+    pub fn is_taken(self, location: &Location) -> Result<bool> {
+        let turn = self.lock(location, "turn")?;
+        turn.lock()?;
+        Ok(self.lock(location, "lock")?.try_lock().is_err())
+    }
+}
+
+/// Held by each manager and agent for life.
+pub struct Presence(#[expect(dead_code, reason = "its lock is what counts")] File);
+
+impl Presence {
+    /// With `alone`, `None` if another has the role.
+    pub fn take(location: &Location, role: Role, alone: bool) -> Result<Option<Self>> {
+        let (turn, lock) = (role.lock(location, "turn")?, role.lock(location, "lock")?);
+        turn.lock()?;
+        if alone && lock.try_lock().is_err() {
+            return Ok(None);
+        }
+        lock.lock_shared()?;
+        Ok(Some(Self(lock)))
+    }
+}
+
+/// Starts one in the background if the log is embedded and has none.
+pub fn summon(location: &Location, role: Role) -> Result<()> {
+    if !location.is_embedded() || role.is_taken(location)? {
+        return Ok(());
+    }
+    let complaints = Role::Manager.lock(location, "log")?;
+    if complaints.metadata()?.len() > COMPLAINT_BYTES {
+        complaints.set_len(0)?;
+    }
+    let mut command = own_program();
+    // It serves every later submission, so it keeps nothing of this one's.
+    command.args([role.name(), "--on-demand"]).env_clear().env("XJOB_HOME", location.home());
+    command.envs(std::env::var_os("XJOB_NVML").map(|library| ("XJOB_NVML", library)));
+    detach(command.stderr(complaints)).with_context(|| format!("cannot start the {}", role.name()))
+}
+
+/// This very program, even if its file has since been replaced.
+pub(crate) fn own_program() -> Command {
+    let on_disk = std::env::current_exe().ok().filter(|path| path.exists());
+    let mut command = Command::new(on_disk.unwrap_or_else(|| "/proc/self/exe".into()));
+    command
+        .arg0("xjob")
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    command
+}
+
+/// Starts it as a process that nothing waits for.
+pub(crate) fn detach(command: &mut Command) -> std::io::Result<()> {
+    let prepare = || {
+        // Whoever reads a pipe that we inherited must not be kept waiting.
+        // SAFETY: close_range takes no pointer.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
+        nix::unistd::setsid()?;
+        // SAFETY: both go on with system calls alone. The second is nobody's child to reap.
+        if unsafe { nix::unistd::fork() }?.is_parent() {
+            // SAFETY: it ends this process without running the parent's clean-up.
+            unsafe { libc::_exit(0) }
+        }
+        Ok(())
+    };
+    // SAFETY: it makes only system calls, which is allowed between fork and exec.
+    unsafe { command.pre_exec(prepare) }.status().map(drop)
+}

@@ -1,0 +1,194 @@
+//! The supervisor that an agent starts. It runs one unit at a time, and is used again while it has
+//! one thread and no children. It outlives its agent for as long as it has a unit.
+
+mod link;
+pub(crate) mod wire;
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
+use xjob_collectors::Options;
+use xjob_schemas::{Body, Bytes, Environment, Message, Recipe, WriterId};
+use xjob_store::{Location, Record};
+
+use crate::limits::Limits;
+use crate::outlet::Outlet;
+use crate::run::Berth;
+use crate::seat::Seat;
+use crate::signals::Signals;
+use crate::{Inherited, LeftoverPolicy, Run, Subject};
+pub(crate) use link::Link;
+use wire::{Premises, Start};
+
+/// The C library never frees a variable's old value.
+const MOST_ENVIRONMENTS: u32 = 1000;
+/// A job that submits another must not pass on its own place.
+const OWN_VARIABLES: [&str; 5] = ["XJOB_URL", "XJOB_HOME", "XJOB_TASK", "XJOB_LINE", "XJOB_STATSD"];
+
+struct Worker {
+    location: Location,
+    node: String,
+    /// The agent's, which name the log as it is reached from this host.
+    log_variables: Vec<(&'static str, OsString)>,
+    link: Rc<RefCell<Link>>,
+    signals: Signals,
+    recipe: Option<Arc<(Recipe, Environment)>>,
+    environments: u32,
+}
+
+/// Standard input is the line to the agent of this node.
+pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
+    // SAFETY: close_range takes no pointer, and nothing here has opened a file yet.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    let _ = nix::unistd::setsid();
+    let line = std::io::stdin().as_fd().try_clone_to_owned()?.into();
+    nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    let (premises, signals) = (Premises::new(&location, &node), Signals::block()?);
+    let link = Rc::new(RefCell::new(Link::open(&premises, id, line)?));
+    let url = std::env::var_os("XJOB_URL").map(|url| ("XJOB_URL", url));
+    let log_variables = url.into_iter().chain([("XJOB_HOME", location.home().into())]).collect();
+    let mut worker = Worker {
+        location,
+        node,
+        log_variables,
+        link: link.clone(),
+        signals,
+        recipe: None,
+        environments: 0,
+    };
+    let (inherited, (files, most_files)) =
+        (Inherited::afresh(), getrlimit(Resource::RLIMIT_NOFILE)?);
+    loop {
+        let Some(start) = link.borrow_mut().next_start() else { break };
+        let (job, unit) = (start.job, start.attempt.unit);
+        let left_behind = worker.run(start, &inherited).unwrap_or_else(|error| {
+            let body = Body::UnitRefused { cause: format!("{error:#}"), again: false };
+            link.borrow_mut().send(vec![Record::from(&Message::lone(
+                job,
+                unit,
+                fastrand::u64(1..),
+                crate::now(),
+                body,
+            ))]);
+            true
+        });
+        let _ = std::env::set_current_dir("/");
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, files, most_files);
+        // The folder has a link for each thread, and two of its own.
+        let is_alone = std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == 3);
+        link.borrow_mut().end(left_behind || !is_alone || worker.environments >= MOST_ENVIRONMENTS);
+    }
+    if link.borrow().is_forwarded() {
+        premises.spools().remove(premises.spool(id))?;
+    }
+    Ok(())
+}
+
+impl Worker {
+    /// Takes on the job's environment itself, so that programs and rules' actions are found as it would.
+    fn adopt(&mut self, new: Arc<(Recipe, Environment)>) {
+        if self.recipe.as_ref().is_none_or(|old| old.0.environment != new.0.environment) {
+            let is_set =
+                |name: &OsString| !name.is_empty() && !OWN_VARIABLES.iter().any(|own| name == own);
+            let theirs = new
+                .1
+                .iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .filter(|(name, _)| is_set(name));
+            let ours = self.log_variables.iter().map(|(name, value)| (name.into(), value.clone()));
+            self.environments += 1;
+            // SAFETY: a supervisor that has had a second thread gets no other unit.
+            unsafe {
+                libc::clearenv();
+                theirs
+                    .chain(ours)
+                    .for_each(|(name, value): (OsString, OsString)| std::env::set_var(name, value));
+            }
+        }
+        umask(Mode::from_bits_truncate(new.0.umask));
+        self.recipe = Some(new);
+    }
+
+    /// Whether processes were left behind. An error means that the command was not started.
+    fn run(&mut self, start: Start, inherited: &Inherited) -> Result<bool> {
+        let Start { job, attempt, slot, time_limit, ranks, line, recipe } = start;
+        recipe.into_iter().for_each(|recipe| self.adopt(recipe));
+        let blobs = self.recipe.clone();
+        let task = blobs.as_ref().and_then(|blobs| blobs.0.array.as_ref()?.of(attempt.rank));
+        self.link.borrow_mut().begin((job, attempt.unit), slot, task.is_some());
+        let (recipe, _) = &*blobs.context("its agent sent no recipe")?;
+        let directory = PathBuf::from(OsString::from(&recipe.directory));
+        std::env::set_current_dir(&directory)
+            .with_context(|| format!("cannot enter {directory:?} on {}", self.node))?;
+        let argument = |word: &Bytes| {
+            OsString::from(line.as_ref().filter(|_| word.0 == b"{}").unwrap_or(word))
+        };
+        let run = plan(recipe, recipe.command.iter().map(argument).collect())?;
+        let numbers = [
+            ("XJOB_ATTEMPT", Some(attempt.number)),
+            ("XJOB_CPUS", Some(slot.cpus.max(1))),
+            ("XJOB_RANK", Some(attempt.rank)),
+            ("XJOB_RANKS", Some(ranks)),
+            ("XJOB_TASK", task),
+        ];
+        let numbers = numbers
+            .into_iter()
+            .filter_map(|(name, number)| Some((name, number?.to_string().into())));
+        let berth = Berth {
+            seat: Seat {
+                job,
+                unit: attempt.unit,
+                rank: (task.is_none() && ranks > 1).then_some(attempt.rank),
+                units: None,
+            },
+            owner: None,
+            node: self.node.clone(),
+            attempt: attempt.number,
+            task,
+            shared: task.is_none(),
+            leads: task.is_some() || attempt.rank == 0,
+            variables: numbers
+                .chain(line.as_ref().map(|line| ("XJOB_LINE", line.into())))
+                .collect(),
+            output_bytes: Some(recipe.output_bytes),
+            limits: Limits::new(time_limit, slot.memory_bytes),
+        };
+        self.signals.forget();
+        let link = self.link.clone();
+        let ended = run.carry_out(berth, &self.location, inherited, &mut self.signals, |_| {
+            Outlet::Agent(link)
+        })?;
+        Ok(ended.left_behind)
+    }
+}
+
+fn plan(recipe: &Recipe, command: Vec<OsString>) -> Result<Run> {
+    anyhow::ensure!(!command.is_empty(), "it has no command");
+    Ok(Run {
+        subject: Subject::Command(command),
+        name: None,
+        tags: Vec::new(),
+        interval: recipe.interval,
+        leftover: if recipe.kill_leftovers { LeftoverPolicy::Kill } else { LeftoverPolicy::Wait },
+        tracking: Options { tracker: recipe.tracker, process_counters: recipe.process_counters },
+        key: None,
+        units: None,
+        rules: recipe.rules.iter().map(|rule| rule.parse()).collect::<Result<_, _>>()?,
+        patterns: recipe
+            .patterns
+            .iter()
+            .map(|pattern| pattern.parse())
+            .collect::<Result<_, _>>()?,
+        pattern_file: recipe.pattern_file.as_ref().map(|path| OsString::from(path).into()),
+        statsd: recipe.statsd.as_deref().map(str::parse).transpose()?,
+        keep_records: false,
+    })
+}
