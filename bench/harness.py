@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import socket
 import statistics
 import subprocess
 import time
@@ -55,12 +56,35 @@ def report(title: str, results: Mapping[str, Sequence[float]], scale: float = 1)
 @contextmanager
 def running(command: str) -> Iterator[subprocess.Popen[bytes]]:
     """The command and all that it starts, in a process group that is killed afterwards."""
-    process = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL, process_group=0)
+    with open("background.log", "ab") as log:
+        process = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL, stderr=log, process_group=0)
     try:
         yield process
     finally:
         os.killpg(process.pid, 15)
         process.wait()
+
+
+def until_ok(command: str) -> None:
+    deadline = time.monotonic() + 60
+    while (ran := subprocess.run(shlex.split(command), capture_output=True)).returncode:
+        assert time.monotonic() < deadline, f"{command}: {ran.stderr!r}\n{Path('background.log').read_text()}"
+        time.sleep(0.1)
+
+
+def free_port() -> int:
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return int(free.getsockname()[1])
+
+
+@contextmanager
+def nats_server() -> Iterator[str]:
+    """Gives its URL."""
+    port = free_port()
+    with running(f"nats-server --jetstream --addr 127.0.0.1 --port {port} --store_dir nats-{port}"):
+        until_ok(f"env XJOB_URL=nats://127.0.0.1:{port} xjob doctor")
+        yield f"nats://127.0.0.1:{port}"
 
 
 def cpu_seconds(pid: int) -> float:

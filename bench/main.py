@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import cpu_seconds, identities, in_turns, report, resident_mib, running, seconds
+from jobs import array, history, nodes, submit
 from push import latency, push, rate, wakeups
 
 
@@ -63,7 +64,7 @@ def memory() -> None:
 
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
-    run.__name__: run for run in (idle, start, storms, memory, push, rate, latency, wakeups)
+    run.__name__: run for run in (idle, start, storms, memory, push, rate, latency, wakeups, submit, array, history, nodes)
 }
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import shutil
 import socket
 import statistics
 import subprocess
@@ -13,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
-from harness import cpu_seconds, in_turns, report, resident_mib, running
+from harness import cpu_seconds, in_turns, nats_server, report, resident_mib, running
 
 PYTHON_PROGRAM = Path(__file__).resolve().with_name("push") / "cost.py"
 # The programs rest for 20 ms after each burst, so the ring never fills. They fail if a push is dropped.
@@ -49,16 +48,7 @@ def push() -> None:
 def both_logs() -> Iterator[str]:
     """Names each log while the environment points to it."""
     yield "embedded"
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    server = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin")
-    with (
-        running(f"{server} --jetstream --addr 127.0.0.1 --port {port} --store_dir nats-{port} --log nats.log"),
-        patch.dict(os.environ, XJOB_URL=f"nats://127.0.0.1:{port}"),
-    ):
-        while subprocess.run(["xjob", "doctor"], capture_output=True).returncode:
-            time.sleep(0.1)
+    with nats_server() as url, patch.dict(os.environ, XJOB_URL=url):
         yield "JetStream"
 
 

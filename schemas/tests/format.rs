@@ -13,7 +13,7 @@ fn message(body: Body) -> Message {
     Message { job: "0123456789ab".parse().unwrap(), unit: 2, writer: 77, seq: 3, time: T0, body }
 }
 
-fn examples() -> Vec<Body> {
+fn unit_examples() -> Vec<Body> {
     let totals = Values::from([(Metric::CPU, 5 * SECOND), (Metric::PROCESSES, 412)]);
     let program = Program {
         name: "cc1".into(),
@@ -180,18 +180,84 @@ fn examples() -> Vec<Body> {
     ]
 }
 
+fn control_examples() -> Vec<Body> {
+    let job = message(Body::NodeSilent {}).job;
+    let demand = Demand { cpus: 2, memory_bytes: Some(1 << 30), time_limit: Some(SECOND), retries: 1 };
+    let main = Part { command: vec!["make".into()], directory: "/src".into(), recipe: "ab12".into(), count: 5, one_per_node: false, demand };
+    let placement = Placement {
+        node: "n1".into(),
+        agent: 5,
+        order: 6,
+        slot: Slot { id: 2, cpus: 2, memory_bytes: Some(1 << 30) },
+        attempts: vec![Attempt { unit: 2, rank: 1, number: 1 }],
+    };
+    let placed = Body::UnitsPlaced(placement.clone());
+    vec![
+        Body::JobSubmitted(JobSubmitted {
+            name: "build".into(),
+            owner: "ana".into(),
+            tags: vec!["ci".into()],
+            main,
+            array: Some(Indices(vec![(1, 9, 2)])),
+            concurrency: Some(2),
+            after: vec![After { job, when: When::Any }],
+        }),
+        Body::JobAsked { id: 9, ask: Ask::Update(Update { cpus: Some(4), ..Update::default() }) },
+        Body::RoundDecided { number: 4, decisions: vec![Decision { job, unit: 0, seq: 1, body: placed.clone() }] },
+        Body::JobAnswered { id: 9, refusal: Some("it has started".into()) },
+        Body::JobReleased { failure: None },
+        Body::JobWaiting { obstacle: Obstacle::StartRate, detail: "it is in line".into() },
+        placed,
+        Body::UnitRefused { cause: "its agent was restarted".into(), again: true },
+        Body::NodeJoined(NodeJoined { name: "n1".into(), agent: 5, cpus: 8, memory_bytes: 1 << 34, timeout: 30 * SECOND, through: 6, holding: vec![(job, 2)] }),
+        Body::NodeLeft { agent: 5 },
+        Body::NodeDrained { drained: true },
+        Body::NodeSilent {},
+        Body::LaunchOrdered(Launch { job, placement, recipe: "ab12".into(), time_limit: Some(SECOND), ranks: 5 }),
+        Body::JobOrdered { job, verb: Verb::Cancel },
+        Body::UnitRequested { job, unit: 2, id: 9, request: Request::SignalProcess { signal: 10, pid: 41 } },
+        Body::NodeReport(NodeReport { agent: 5, load: Some(0.5), memory_available_bytes: Some(1 << 33) }),
+        Body::Output { pipe: Pipe::Stderr, dropped: 7, bytes: Bytes(b"caf\xe9\n".into()) },
+    ]
+}
+
+fn examples() -> Vec<Body> {
+    [unit_examples(), control_examples()].concat()
+}
+
+#[test]
+fn a_stored_recipe_reads_unchanged() {
+    let recipe = Recipe {
+        command: vec![Bytes(b"caf\xe9".into())],
+        directory: Bytes(b"/src".into()),
+        environment: "ab12".into(),
+        umask: 0o22,
+        lines: vec![(0, "cd34".into())],
+        output_bytes: 4096,
+        interval: SECOND,
+        rules: vec!["loss < 1".into()],
+        ..Recipe::default()
+    };
+    let golden = golden("recipe", &rmp_serde::to_vec_named(&recipe).unwrap());
+    assert_eq!(rmp_serde::from_slice::<Recipe>(&golden).unwrap(), recipe);
+}
+
 /// `XJOB_WRITE_GOLDEN=1` writes the file of a kind that has none. Existing files never change.
+fn golden(kind: &str, bytes: &[u8]) -> Vec<u8> {
+    let name = format!("tests/golden/v{FORMAT_VERSION}-{kind}.msgpack");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(&name);
+    if std::env::var_os("XJOB_WRITE_GOLDEN").is_some() && !path.exists() {
+        fs::write(&path, bytes).unwrap();
+    }
+    fs::read(&path).expect(&name)
+}
+
 #[test]
 fn golden_files_read_and_write_unchanged() {
     for message in examples().into_iter().map(message) {
-        let name = format!("tests/golden/v{FORMAT_VERSION}-{}.msgpack", message.body.kind());
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(&name);
-        if std::env::var_os("XJOB_WRITE_GOLDEN").is_some() && !path.exists() {
-            fs::write(&path, message.encode()).unwrap();
-        }
-        let golden = fs::read(&path).expect(&name);
-        assert_eq!(Message::decode(&golden).as_ref(), Ok(&message), "{name}");
-        assert_eq!(message.encode(), golden, "{name}");
+        let golden = golden(message.body.kind(), &message.encode());
+        assert_eq!(Message::decode(&golden).as_ref(), Ok(&message));
+        assert_eq!(message.encode(), golden, "{}", message.body.kind());
     }
 }
 
@@ -271,7 +337,7 @@ proptest! {
     }
 
     #[test]
-    fn a_message_cut_short_is_damaged(example in 0..22_usize, cut in any::<prop::sample::Index>()) {
+    fn a_message_cut_short_is_damaged(example in 0..examples().len(), cut in any::<prop::sample::Index>()) {
         let bytes = message(examples().swap_remove(example)).encode();
         let result = Message::decode(&bytes[..cut.index(bytes.len())]);
         prop_assert!(matches!(result, Err(DecodeError::Damaged(_))));

@@ -88,6 +88,35 @@ fn last_gives_the_newest_of_a_subject(open: Open) {
     assert_eq!(last.payload, b"new");
 }
 
+fn newest_answers_each_filter(open: Open) {
+    let log = open();
+    let other = Record { subject: subject(1, 7, Topic::Job), payload: "other unit".into() };
+    log.append(&[record(1, "old"), record(1, "new"), other, record(2, "other job")]).unwrap();
+    let [one, three] = [1, 3].map(JobId::from_bits);
+    let filters = [Filter::unit(Stream::Events, one, 0), Filter::job(Stream::Events, three), Filter::job(Stream::Events, one)];
+    let found = log.newest(&filters).unwrap();
+    assert_eq!(found[1], None);
+    assert_eq!(texts(found.into_iter().flatten()), ["new", "other unit"]);
+}
+
+fn what_follows_a_claim_is_stored_only_for_its_winner(open: Open) {
+    let log = open();
+    assert_eq!(log.claim_and_append(&record(1, "mine"), &[record(2, "then")]).unwrap(), Claim::Won);
+    assert_ne!(log.claim_and_append(&record(1, "yours"), &[record(2, "never")]).unwrap(), Claim::Won);
+    assert_eq!(stored(&*log, events()), ["mine", "then"]);
+}
+
+fn blobs_are_found_by_their_hash_and_are_in_no_stream(open: Open) {
+    let id = open().put(&"secret").unwrap();
+    assert_eq!(open().put(&"secret").unwrap(), id);
+    assert_eq!(open().get::<String>(&id).unwrap(), "secret");
+    assert!(Stream::ALL.into_iter().all(|stream| stored(&*open(), Filter::stream(stream)).is_empty()));
+    open().put_blob("ab", &rmp_serde::to_vec("forged").unwrap()).unwrap();
+    for id in ["ab", "cd", "../log.db", ""] {
+        assert!(matches!(open().get::<String>(id), Err(Error::Blob(_))), "{id}");
+    }
+}
+
 fn the_head_names_the_stream_and_its_end(open: Open) {
     let before = open().head(Stream::Events).unwrap();
     assert_eq!(before.last, Position::START);
@@ -225,6 +254,9 @@ on_both_logs!(
     appends_are_kept_in_order,
     filters_select_a_stream_job_unit_or_topic,
     last_gives_the_newest_of_a_subject,
+    newest_answers_each_filter,
+    what_follows_a_claim_is_stored_only_for_its_winner,
+    blobs_are_found_by_their_hash_and_are_in_no_stream,
     the_head_names_the_stream_and_its_end,
     a_claim_is_written_once_and_can_be_repeated,
     each_race_for_a_claim_has_one_winner,

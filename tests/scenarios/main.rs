@@ -3,6 +3,12 @@
 mod accuracy;
 mod buffers;
 mod cgroups;
+mod crashes;
+mod placement;
+mod site;
+mod steering;
+mod submit;
+mod workflows;
 mod exports;
 mod faults;
 mod inspect;

@@ -65,7 +65,7 @@ fn rules_come_and_go_while_the_job_runs(world: World) {
     world.sh("xjob rule add 'lsos < 1' && xjob rule add 'x > 7 => signal USR1'").ok();
     let ran = job.finish();
     assert_eq!((ran.code, ran.out.as_str()), (Some(3), "got\n"));
-    assert!(ran.err.contains("never appeared: lsos < 1"), "{}", ran.err);
+    assert!(ran.err.contains("with a value to compare: lsos < 1"), "{}", ran.err);
     assert_eq!(world.last()["idle_rules"], json!(["lsos < 1"]));
     world.sh("xjob rule add j 'x > 1'").says(1, "is not running");
 }

@@ -54,7 +54,7 @@ pub(crate) static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         let _ = fs::remove_dir_all(&*PROGRAMS);
     }
     let folder = open_folder().keep();
-    let build = r#"chmod 755 . && cp "$0" xjob && cc -O2 -pthread "$1/known.c" -o known && cc -O2 -pthread "$1/traps.c" -o traps &&
+    let build = r#"chmod 755 . && cp "$0" xjob && cp "$1/gate" . && cc -O2 -pthread "$1/known.c" -o known && cc -O2 -pthread "$1/traps.c" -o traps &&
         cc -shared -fPIC "$1/clock_step.c" -o clock_step.so && cc -shared -fPIC "$1/nvml.c" -o nvml.so &&
         cc -O2 -I "$1/../../sdk/c/include" "$1/pusher.c" "${0%/*}/libxjob.a" -lpthread -ldl -lm -o pusher && chmod 755 *"#;
     let mut shell = Command::new("sh");
@@ -155,6 +155,8 @@ impl Ran {
 pub(crate) struct World {
     folder: TempDir,
     pub nats: Option<Nats>,
+    /// In place of `nats`.
+    pub cluster: Vec<Nats>,
     pub who: Who,
     uid: Option<u32>,
 }
@@ -165,6 +167,7 @@ impl World {
         Self {
             folder: open_folder(),
             nats: (log == Log::JetStream).then(Nats::start),
+            cluster: Vec::new(),
             who: Who::User,
             uid: None,
         }
@@ -216,7 +219,8 @@ impl World {
             .env("SOURCE", repository())
             .env("PYTHON", repository().join("target/venv/bin/python"));
         command.env("BUILT", Path::new(env!("CARGO_BIN_EXE_xjob")).parent().unwrap());
-        command.envs(self.nats.iter().map(|nats| ("XJOB_URL", nats.url())));
+        let urls: Vec<_> = self.nats.iter().chain(&self.cluster).map(Nats::url).collect();
+        command.envs((!urls.is_empty()).then(|| ("XJOB_URL", urls.join(","))));
         if let Some(uid) = self.uid {
             command.uid(uid).gid(uid);
         }

@@ -1,8 +1,10 @@
 //! A real nats-server on a free loopback port, for the length of one test.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -12,6 +14,7 @@ pub(crate) struct Nats {
     /// Each server has a loopback address to itself, so its port stays free while it is down.
     host: String,
     port: i32,
+    credentials: &'static str,
     process: Option<Child>,
 }
 
@@ -21,18 +24,53 @@ impl Nats {
     }
 
     pub(crate) fn start_with(options: &[&str]) -> Self {
+        let mut nats = Self::prepare(options);
+        nats.resume();
+        nats
+    }
+
+    /// Three servers, set up as in the example that users get.
+    #[allow(dead_code, reason = "not every test binary has a cluster")]
+    pub(crate) fn cluster() -> Vec<Self> {
+        let mut servers: Vec<_> = (0..3).map(|_| Self::prepare(&[])).collect();
+        let mut example = include_str!("../../deploy/nats-cluster.conf").to_owned();
+        for (server, number) in servers.iter().zip(1..) {
+            example = example.replace(&format!("HOST_{number}"), &server.host);
+        }
+        for server in &mut servers {
+            let path = server.store.path().join("nats.conf");
+            let own = example.replace("THIS_HOST", &server.host).replace("store_dir: \"/var/lib/nats\"", "");
+            std::fs::write(&path, own).unwrap();
+            server.options = ["--config", path.to_str().unwrap(), "--http_port", "8222"].map(String::from).into();
+            server.credentials = "xjob:CLIENT_PASSWORD@";
+            server.resume();
+        }
+        servers.iter().for_each(Self::await_health);
+        servers
+    }
+
+    /// Until a server of a cluster has caught up with the others.
+    pub(crate) fn await_health(&self) {
+        let is_healthy = || {
+            let (mut line, mut answer) = (TcpStream::connect((&*self.host, 8222))?, String::new());
+            line.write_all(b"GET /healthz HTTP/1.0\r\n\r\n")?;
+            line.read_to_string(&mut answer).map(|_| answer.starts_with("HTTP/1.0 200"))
+        };
+        let mut tries = (0..1800).inspect(|_| std::thread::sleep(Duration::from_millis(50)));
+        assert!(tries.any(|_| is_healthy().unwrap_or(false)), "nats-server does not get healthy");
+    }
+
+    fn prepare(options: &[&str]) -> Self {
         let store = TempDir::new().unwrap();
         let [a, b, c, ..] =
             xjob_schemas::stable_hash(&[store.path().to_str().unwrap()]).to_le_bytes();
         let host = format!("127.{}.{b}.{}", a % 254 + 1, c % 254 + 1);
         let options = options.iter().map(ToString::to_string).collect();
-        let mut nats = Self { store, options, host, port: -1, process: None };
-        nats.resume();
-        nats
+        Self { store, options, host, port: -1, credentials: "", process: None }
     }
 
     pub(crate) fn url(&self) -> String {
-        format!("nats://{}:{}", self.host, self.port)
+        format!("nats://{}{}:{}", self.credentials, self.host, self.port)
     }
 
     /// Starts the server again, at the same address and with the same data.

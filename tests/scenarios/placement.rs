@@ -1,0 +1,75 @@
+//! Which node gets a job, when, and what a job that waits says.
+
+use serde_json::json;
+
+use crate::site::Site;
+use crate::world::*;
+
+on_both_logs!(nothing_is_oversubscribed, a_drained_node_finishes_and_gets_no_more);
+
+fn nothing_is_oversubscribed(world: World) {
+    let site = Site::new(world, "", &["--cpus 4 --mem 1GiB"]);
+    let first = site.submit("--cpus 3 --mem 600M -- gate go");
+    site.until(&first, "state", "running");
+    let waiting = [site.submit("--cpus 2 -- true"), site.submit("--mem 500M -- true")];
+    assert_eq!(site.until(&waiting[0], "reason", "resources")["detail"], "it is in line for a node with 2 CPUs");
+    site.until(&waiting[1], "reason", "resources");
+    site.submit("--wait --mem 400M -- true");
+    let node = site.node("n1");
+    assert_eq!(json!([node["used_cpus"], node["used_memory_bytes"], node["used_slots"]]), json!([3, 600 << 20, 1]));
+    assert_within(&node["load"], 0.0..);
+    for flags in ["--mem 2G", "--nodes 2"] {
+        let job = site.submit(&format!("{flags} -- true"));
+        assert_eq!(site.until(&job, "reason", "unsatisfiable")["state"], "submitted");
+    }
+    site.open("go");
+    site.sh(&format!("xjob wait {}", waiting.join(" "))).ok();
+
+    // Each task takes one of two folders, and fails if neither is free.
+    let task = "for d in a b; do mkdir $d && { sleep 0.01; exec rmdir $d; }; done; exit 1";
+    site.submit(&format!("--wait --cpus 2 --array 1-60 -- sh -c '{task}'"));
+}
+
+/// Where twelve jobs go that are submitted one by one and stay.
+fn nodes_under(policy: &str, cpus: [u32; 3]) -> String {
+    let agents = cpus.map(|cpus| format!("--cpus {cpus}"));
+    let site = Site::new(World::new(Log::Embedded), &format!("--policy {policy}"), &agents.each_ref().map(String::as_str));
+    for count in 1..=12 {
+        site.submit("-- sh -c 'echo ${XJOB_NODE#n} >>nodes; gate never'");
+        site.sorted("nodes", count);
+    }
+    site.read("nodes").replace('\n', "")
+}
+
+#[test]
+fn policies_choose_among_nodes_with_room() {
+    assert_eq!(nodes_under("round-robin", [2, 5, 20]), "123123232323");
+    assert_eq!(nodes_under("least-used", [2, 4, 8]), "123323312332");
+    let random = nodes_under("random", [20, 20, 20]);
+    assert!(["1", "2", "3"].iter().all(|node| random.contains(node)) && random != "123123123123", "{random}");
+}
+
+#[test]
+fn a_burst_is_accepted_and_started_at_the_rate() {
+    let site = Site::new(World::new(Log::Embedded), "--start-rate 0.01", &["--cpus 100"]);
+    let jobs: Vec<_> = (0..5).map(|_| site.submit("-- true")).collect();
+    site.until(&jobs[4], "reason", "start_rate");
+    site.until(&jobs[0], "state", "done");
+    let states = column(list(&site.json("xjob ps --all --json")), "state");
+    assert_eq!(states, json!(["done", "submitted", "submitted", "submitted", "submitted"]));
+}
+
+fn a_drained_node_finishes_and_gets_no_more(world: World) {
+    let site = Site::new(world, "", &["--cpus 2"]);
+    let first = site.submit("-- gate go");
+    site.until(&first, "state", "running");
+    site.sh("xjob nodes drain n1").ok();
+    let second = site.submit("-- true");
+    site.until(&second, "reason", "nodes");
+    assert_eq!(site.node("n1")["state"], "draining");
+    site.sh(&format!("touch go; xjob wait {first}")).ok();
+    assert_eq!(site.node("n1")["state"], "drained");
+    site.sh(&format!("xjob nodes resume n1 && xjob wait {second}")).ok();
+    site.sh("xjob nodes drain n9").says(1, "no node is named \"n9\"");
+    site.sh("xjob agent --name n1").says(1, "running here already");
+}
