@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use xjob_aggregator::{JobState, SNAPSHOT_VERSION};
 use xjob_schemas::{DecodeError, Filter, JobId, Message, Stream};
 use xjob_store::{Head, Location, Log, Position, Selection, Snapshot, Snapshots};
@@ -44,7 +44,15 @@ impl Catalog {
             let mut reader = log.read(Filter::stream(Stream::Events), cursor.last)?;
             loop {
                 let entries = reader.next(xjob_node::replay::LAG)?;
-                let Some(last) = entries.last().map(|entry| entry.position) else { return Ok(()) };
+                let Some(last) = entries.last().map(|entry| entry.position) else {
+                    // Limits that an administrator has set may have emptied the stream.
+                    let newest = log.newest(&[Filter::stream(Stream::Events)])?.remove(0);
+                    ensure!(
+                        newest.is_none_or(|entry| entry.position <= cursor.last),
+                        xjob_store::Error::Lagging
+                    );
+                    return Ok(());
+                };
                 let to = Head { last, ..head.clone() };
                 self.0.advance(&cursor, &to, self.fold(&entries)?)?;
                 cursor = self.0.cursor()?;

@@ -182,8 +182,16 @@ fn unit_examples() -> Vec<Body> {
 
 fn control_examples() -> Vec<Body> {
     let job = message(Body::NodeSilent {}).job;
-    let demand = Demand { cpus: 2, memory_bytes: Some(1 << 30), time_limit: Some(SECOND), retries: 1 };
-    let main = Part { command: vec!["make".into()], directory: "/src".into(), recipe: "ab12".into(), count: 5, one_per_node: false, demand };
+    let demand =
+        Demand { cpus: 2, memory_bytes: Some(1 << 30), time_limit: Some(SECOND), retries: 1 };
+    let main = Part {
+        command: vec!["make".into()],
+        directory: "/src".into(),
+        recipe: "ab12".into(),
+        count: 5,
+        one_per_node: false,
+        demand,
+    };
     let placement = Placement {
         node: "n1".into(),
         agent: 5,
@@ -203,20 +211,46 @@ fn control_examples() -> Vec<Body> {
             after: vec![After { job, when: When::Any }],
         }),
         Body::JobAsked { id: 9, ask: Ask::Update(Update { cpus: Some(4), ..Update::default() }) },
-        Body::RoundDecided { number: 4, decisions: vec![Decision { job, unit: 0, seq: 1, body: placed.clone() }] },
+        Body::RoundDecided {
+            number: 4,
+            decisions: vec![Decision { job, unit: 0, seq: 1, body: placed.clone() }],
+        },
         Body::JobAnswered { id: 9, refusal: Some("it has started".into()) },
         Body::JobReleased { failure: None },
         Body::JobWaiting { obstacle: Obstacle::StartRate, detail: "it is in line".into() },
         placed,
         Body::UnitRefused { cause: "its agent was restarted".into(), again: true },
-        Body::NodeJoined(NodeJoined { name: "n1".into(), agent: 5, cpus: 8, memory_bytes: 1 << 34, timeout: 30 * SECOND, through: 6, holding: vec![(job, 2)] }),
+        Body::NodeJoined(NodeJoined {
+            name: "n1".into(),
+            agent: 5,
+            cpus: 8,
+            memory_bytes: 1 << 34,
+            timeout: 30 * SECOND,
+            through: 6,
+            holding: vec![(job, 2)],
+        }),
         Body::NodeLeft { agent: 5 },
         Body::NodeDrained { drained: true },
         Body::NodeSilent {},
-        Body::LaunchOrdered(Launch { job, placement, recipe: "ab12".into(), time_limit: Some(SECOND), ranks: 5 }),
+        Body::LaunchOrdered(Launch {
+            job,
+            placement,
+            recipe: "ab12".into(),
+            time_limit: Some(SECOND),
+            ranks: 5,
+        }),
         Body::JobOrdered { job, verb: Verb::Cancel },
-        Body::UnitRequested { job, unit: 2, id: 9, request: Request::SignalProcess { signal: 10, pid: 41 } },
-        Body::NodeReport(NodeReport { agent: 5, load: Some(0.5), memory_available_bytes: Some(1 << 33) }),
+        Body::UnitRequested {
+            job,
+            unit: 2,
+            id: 9,
+            request: Request::SignalProcess { signal: 10, pid: 41 },
+        },
+        Body::NodeReport(NodeReport {
+            agent: 5,
+            load: Some(0.5),
+            memory_available_bytes: Some(1 << 33),
+        }),
         Body::Output { pipe: Pipe::Stderr, dropped: 7, bytes: Bytes(b"caf\xe9\n".into()) },
     ]
 }

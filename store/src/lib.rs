@@ -110,8 +110,8 @@ pub trait Log: Send + Sync {
     /// After an error the first few may have been stored: send all again, as readers drop repeats.
     fn append(&self, records: &[Record]) -> Result<()>;
 
-    /// Stores the record only if its subject is empty. Rivals must differ in their payloads;
-    /// then exactly one wins, and repeating a call gives the same answer.
+    /// Tries to be the first record of its subject. Rivals must differ in their payloads; then
+    /// exactly one wins, and repeating a call gives the same answer. A loser may be stored after it.
     fn claim(&self, record: &Record) -> Result<Claim>;
 
     /// A claim and, if it is won, an append.

@@ -93,7 +93,11 @@ fn newest_answers_each_filter(open: Open) {
     let other = Record { subject: subject(1, 7, Topic::Job), payload: "other unit".into() };
     log.append(&[record(1, "old"), record(1, "new"), other, record(2, "other job")]).unwrap();
     let [one, three] = [1, 3].map(JobId::from_bits);
-    let filters = [Filter::unit(Stream::Events, one, 0), Filter::job(Stream::Events, three), Filter::job(Stream::Events, one)];
+    let filters = [
+        Filter::unit(Stream::Events, one, 0),
+        Filter::job(Stream::Events, three),
+        Filter::job(Stream::Events, one),
+    ];
     let found = log.newest(&filters).unwrap();
     assert_eq!(found[1], None);
     assert_eq!(texts(found.into_iter().flatten()), ["new", "other unit"]);
@@ -102,7 +106,10 @@ fn newest_answers_each_filter(open: Open) {
 fn what_follows_a_claim_is_stored_only_for_its_winner(open: Open) {
     let log = open();
     assert_eq!(log.claim_and_append(&record(1, "mine"), &[record(2, "then")]).unwrap(), Claim::Won);
-    assert_ne!(log.claim_and_append(&record(1, "yours"), &[record(2, "never")]).unwrap(), Claim::Won);
+    assert_ne!(
+        log.claim_and_append(&record(1, "yours"), &[record(2, "never")]).unwrap(),
+        Claim::Won
+    );
     assert_eq!(stored(&*log, events()), ["mine", "then"]);
 }
 
@@ -110,7 +117,9 @@ fn blobs_are_found_by_their_hash_and_are_in_no_stream(open: Open) {
     let id = open().put(&"secret").unwrap();
     assert_eq!(open().put(&"secret").unwrap(), id);
     assert_eq!(open().get::<String>(&id).unwrap(), "secret");
-    assert!(Stream::ALL.into_iter().all(|stream| stored(&*open(), Filter::stream(stream)).is_empty()));
+    assert!(
+        Stream::ALL.into_iter().all(|stream| stored(&*open(), Filter::stream(stream)).is_empty())
+    );
     open().put_blob("ab", &rmp_serde::to_vec("forged").unwrap()).unwrap();
     for id in ["ab", "cd", "../log.db", ""] {
         assert!(matches!(open().get::<String>(id), Err(Error::Blob(_))), "{id}");
@@ -279,6 +288,17 @@ fn a_jetstream_reader_keeps_its_place_when_the_server_is_killed() {
     JetStream::connect(&nats.url()).unwrap().append(&[record(1, "after")]).unwrap();
     assert_eq!(texts(reader.next(PATIENCE).unwrap()), ["after"]);
     assert_eq!(log.head(Stream::Events).unwrap().identity, identity);
+}
+
+#[test]
+fn claims_among_replicas_have_one_winner() {
+    let servers = Nats::cluster();
+    let urls = servers.iter().map(Nats::url).collect::<Vec<_>>().join(",");
+    let open = || Box::new(JetStream::connect(&urls).unwrap()) as Box<dyn Log>;
+    each_race_for_a_claim_has_one_winner(&open);
+    assert_eq!(open().claim(&record(99, "mine")).unwrap(), Claim::Won);
+    assert_eq!(open().claim(&record(99, "mine")).unwrap(), Claim::Won);
+    assert_ne!(open().claim(&record(99, "yours")).unwrap(), Claim::Won);
 }
 
 #[test]

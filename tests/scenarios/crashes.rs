@@ -20,7 +20,11 @@ fn a_new_agent_adopts_the_supervisors(world: World) {
     let mut site = Site::of_one(world, 3);
     for signal in [SIGKILL, SIGTERM] {
         site.sh("rm -f ran go").ok();
-        let job = |gate| site.submit(&format!("-- sh -c 'echo $$ >>ran; echo before; gate {gate}; echo after; exit 5'"));
+        let job = |gate| {
+            site.submit(&format!(
+                "-- sh -c 'echo $$ >>ran; echo before; gate {gate}; echo after; exit 5'"
+            ))
+        };
         let (ends_meanwhile, stays) = (job("go"), job("never"));
         let pids = site.sorted("ran", 2);
         site.agents[0].end(signal);
@@ -69,7 +73,8 @@ fn a_silent_node_loses_its_attempts_and_stops_them_when_it_returns(world: World)
     site.submit(&format!("--name once -- {job}"));
     site.submit(&format!("--name again --retries 1 -- {job}"));
     let pids = site.sorted("n1", 2);
-    ["once", "again"].map(|job| site.until(job, "state", "running"));
+    site.until("once", "state", "running");
+    site.until("again", "state", "running");
     site.sh("xjob nodes resume n2").ok();
     // Stopped within a commit, it would keep everyone out of an embedded log.
     wait_for("it to stop between writes", || {
@@ -93,7 +98,8 @@ fn jobs_run_on_and_waits_return_when_nats_is_killed() {
     let mut site = Site::of_one(World::new(Log::JetStream), 1);
     site.submit("--name first -- sh -c 'echo ready; gate go; echo after; echo $$ >ended'");
     site.submit("--name second -- true");
-    let (follower, waiter) = (site.hold("xjob logs first --follow"), site.start("xjob wait first second"));
+    let (follower, waiter) =
+        (site.hold("xjob logs first --follow"), site.start("xjob wait first second"));
     site.world.nats.as_mut().unwrap().kill();
     site.open("go");
     site.sorted("ended", 1);
@@ -111,9 +117,15 @@ fn a_server_and_an_agent_make_a_cluster() {
     };
     let (mut server, export) = start("127.0.0.1:0");
     let (_, address) = export.split_once('@').unwrap();
-    assert!(export.starts_with("export XJOB_URL=nats://xjob:") && address.starts_with("127.0.0.1:"));
-    let _agent = Daemon::start(&world, "env XJOB_HOME=$HOME/node sh -c 'eval \"$(head -1 join)\"; exec $(tail -1 join)'");
-    let ran = world.sh(&format!("{export}; xjob submit --wait -- echo hello >/dev/null && xjob logs last"));
+    assert!(
+        export.starts_with("export XJOB_URL=nats://xjob:") && address.starts_with("127.0.0.1:")
+    );
+    let _agent = Daemon::start(
+        &world,
+        "env XJOB_HOME=$HOME/node sh -c 'eval \"$(head -1 join)\"; exec $(tail -1 join)'",
+    );
+    let ran = world
+        .sh(&format!("{export}; xjob submit --wait -- echo hello >/dev/null && xjob logs last"));
     assert_eq!(ran.ok().out, "hello\n");
     world.sh(&format!("XJOB_URL=nats://{address} xjob ps")).says(1, "authorization");
     world.sh("xjob server --listen 127.0.0.1:0").says(1, "another `xjob server`");
@@ -167,7 +179,8 @@ fn every_part_is_killed_in_turn_and_nothing_is_lost_or_repeated() {
 
     let listed = site.sh("xjob wait $(xjob ps --all | awk 'NR > 1 { print $1 }') && XJOB_HOME=$HOME/fresh xjob ps --all --json");
     let jobs: serde_json::Value = serde_json::from_str(&listed.ok().out).unwrap();
-    let ids: BTreeSet<_> = list(&jobs).iter().map(|job| job["id"].as_str().unwrap().to_owned()).collect();
+    let ids: BTreeSet<_> =
+        list(&jobs).iter().map(|job| job["id"].as_str().unwrap().to_owned()).collect();
     assert!(site.sorted("acknowledged", 12).iter().all(|id| ids.contains(id)));
     let (started, finished) = (site.sorted("started", 0), site.sorted("finished", 0));
     assert!(started.windows(2).all(|pair| pair[0] != pair[1]), "{started:?}");

@@ -12,11 +12,17 @@ fn nothing_is_oversubscribed(world: World) {
     let first = site.submit("--cpus 3 --mem 600M -- gate go");
     site.until(&first, "state", "running");
     let waiting = [site.submit("--cpus 2 -- true"), site.submit("--mem 500M -- true")];
-    assert_eq!(site.until(&waiting[0], "reason", "resources")["detail"], "it is in line for a node with 2 CPUs");
+    assert_eq!(
+        site.until(&waiting[0], "reason", "resources")["detail"],
+        "it is in line for a node with 2 CPUs"
+    );
     site.until(&waiting[1], "reason", "resources");
     site.submit("--wait --mem 400M -- true");
     let node = site.node("n1");
-    assert_eq!(json!([node["used_cpus"], node["used_memory_bytes"], node["used_slots"]]), json!([3, 600 << 20, 1]));
+    assert_eq!(
+        json!([node["used_cpus"], node["used_memory_bytes"], node["used_slots"]]),
+        json!([3, 600 << 20, 1])
+    );
     assert_within(&node["load"], 0.0..);
     for flags in ["--mem 2G", "--nodes 2"] {
         let job = site.submit(&format!("{flags} -- true"));
@@ -33,7 +39,11 @@ fn nothing_is_oversubscribed(world: World) {
 /// Where twelve jobs go that are submitted one by one and stay.
 fn nodes_under(policy: &str, cpus: [u32; 3]) -> String {
     let agents = cpus.map(|cpus| format!("--cpus {cpus}"));
-    let site = Site::new(World::new(Log::Embedded), &format!("--policy {policy}"), &agents.each_ref().map(String::as_str));
+    let site = Site::new(
+        World::new(Log::Embedded),
+        &format!("--policy {policy}"),
+        &agents.each_ref().map(String::as_str),
+    );
     for count in 1..=12 {
         site.submit("-- sh -c 'echo ${XJOB_NODE#n} >>nodes; gate never'");
         site.sorted("nodes", count);
@@ -46,7 +56,10 @@ fn policies_choose_among_nodes_with_room() {
     assert_eq!(nodes_under("round-robin", [2, 5, 20]), "123123232323");
     assert_eq!(nodes_under("least-used", [2, 4, 8]), "123323312332");
     let random = nodes_under("random", [20, 20, 20]);
-    assert!(["1", "2", "3"].iter().all(|node| random.contains(node)) && random != "123123123123", "{random}");
+    assert!(
+        ["1", "2", "3"].iter().all(|node| random.contains(node)) && random != "123123123123",
+        "{random}"
+    );
 }
 
 #[test]

@@ -31,7 +31,10 @@ fn a_job_has_a_unit_on_each_node(world: World) {
     assert_eq!(column(list(&site.last()["units"]), "rank"), json!([0, 1, 2]));
     // Another home has only the log.
     let elsewhere = if site.nats.is_some() { "XJOB_HOME=$HOME/elsewhere" } else { "" };
-    assert_eq!(site.sh(&format!("{elsewhere} xjob logs {job} | sort")).ok().out, "0 of 3\n1 of 3\n2 of 3\n");
+    assert_eq!(
+        site.sh(&format!("{elsewhere} xjob logs {job} | sort")).ok().out,
+        "0 of 3\n1 of 3\n2 of 3\n"
+    );
     site.sh("rm nodes; xjob rerun last; xjob wait last");
     assert_eq!(site.sorted("nodes", 3).len(), 3);
     assert_eq!(column(list(&site.last()["units"]), "attempt"), json!([1, 1, 1, 2, 2, 2]));
@@ -66,7 +69,17 @@ fn signals_go_to_a_job_a_unit_or_a_process(world: World) {
     site.sh(&format!("xjob signal last HUP && xjob signal last sigusr1 --unit 0 && xjob signal last 12 --pid {child} && xjob signal last INT --first")).ok();
     assert_eq!(
         site.sorted("got", 9),
-        ["HUP 0child", "HUP 0parent", "HUP 1child", "HUP 1parent", "INT 0parent", "INT 1parent", "USR1 0child", "USR1 0parent", "USR2 1child"]
+        [
+            "HUP 0child",
+            "HUP 0parent",
+            "HUP 1child",
+            "HUP 1parent",
+            "INT 0parent",
+            "INT 1parent",
+            "USR1 0child",
+            "USR1 0parent",
+            "USR2 1child"
+        ]
     );
     site.sh(&format!("xjob signal last TERM --pid {}", std::process::id())).says(1, "no process");
     site.sh("xjob signal last TERM --unit 9").says(1, "has no unit 9");
@@ -106,7 +119,10 @@ fn a_queued_job_can_be_changed(world: World) {
     let site = three(world);
     site.submit("--cpus 64 -- sh -c 'echo $XJOB_CPUS >>ran; gate go'");
     let status = site.until("last", "reason", "unsatisfiable");
-    assert_eq!(status["detail"], "it can never run on these nodes: it needs a node with 64 CPUs, and none has that");
+    assert_eq!(
+        status["detail"],
+        "it can never run on these nodes: it needs a node with 64 CPUs, and none has that"
+    );
     site.sh("xjob suspend last && xjob update last --cpus 2 --nodes 2 --name new --tag t").ok();
     assert_eq!(site.sh("xjob status new").ok().out, "suspended\n");
     site.sh("xjob resume new").ok();
@@ -118,9 +134,17 @@ fn a_queued_job_can_be_changed(world: World) {
 
 fn job_scope_metrics_and_rules_span_nodes(world: World) {
     let site = three(world);
-    let unit = "xjob metric add items --type counter --scope job; xjob metric set items 4; gate never";
-    let ran = site.sh(&format!("timeout 90 xjob submit --wait --nodes 3 --on 'items > 11 => cancel' -- sh -c '{unit}'"));
+    let unit =
+        "xjob metric add items --type counter --scope job; xjob metric set items 4; gate never";
+    let ran = site.sh(&format!(
+        "timeout 90 xjob submit --wait --nodes 3 --on 'items > 11 => cancel' -- sh -c '{unit}'"
+    ));
     let job = site.last();
-    assert_eq!(json!([job["state"], job["metrics"]["items"]["value"]]), json!(["cancelled", 12]), "{}", ran.err);
+    assert_eq!(
+        json!([job["state"], job["metrics"]["items"]["value"]]),
+        json!(["cancelled", 12]),
+        "{}",
+        ran.err
+    );
     assert_eq!(site.events("rule_fired").len(), 1);
 }

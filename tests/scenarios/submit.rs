@@ -78,7 +78,10 @@ fn exit_codes_come_back(world: World) {
         assert_eq!((&status["state"], &status["reason"]), (&json!(state), &reason), "{command}");
     }
     let held = site.submit("-- gate go");
-    site.sh(&format!("mkdir gone && (cd gone && xjob submit --after {held} -- true) && rmdir gone")).ok();
+    site.sh(&format!(
+        "mkdir gone && (cd gone && xjob submit --after {held} -- true) && rmdir gone"
+    ))
+    .ok();
     site.open("go");
     site.sh("xjob wait last").says(126, "cannot enter");
 }
@@ -99,7 +102,10 @@ fn retries_are_counted_attempts(world: World) {
     assert_eq!(job["state"], "done");
     assert_eq!(column(list(&job["units"]), "attempt"), json!([1, 2, 3]));
     assert_eq!(column(list(&job["units"]), "state"), json!(["failed", "failed", "done"]));
-    assert_eq!(site.sh("xjob submit --wait --retries 1 -- sh -c 'echo >>tries; exit 4'").code, Some(4));
+    assert_eq!(
+        site.sh("xjob submit --wait --retries 1 -- sh -c 'echo >>tries; exit 4'").code,
+        Some(4)
+    );
     assert_eq!(site.read("tries"), "\n\n");
 }
 
@@ -130,7 +136,10 @@ fn every_process_is_seen(world: World) {
     for children in [200, 50] {
         site.submit(&format!("--wait -- known storm {children} 0"));
         let job = site.last();
-        assert_eq!((&job["tracking"], &job["totals"]["processes"]), (&json!("exact"), &json!(children + 1)));
+        assert_eq!(
+            (&job["tracking"], &job["totals"]["processes"]),
+            (&json!("exact"), &json!(children + 1))
+        );
         assert_eq!(processes(&job).len(), children + 1);
     }
 }
@@ -161,7 +170,10 @@ fn rules_and_matches_work_under_an_agent(world: World) {
     let job = "--match 'loss=(?<loss>\\S+)' --on 'loss < 1 => cancel' -- sh -c 'echo loss=2; echo loss=0.5; gate never'";
     assert_eq!(site.sh(&format!("xjob submit --wait --summary job.json {job}")).code, Some(143));
     let job = site.json("cat job.json");
-    assert_eq!((&job["state"], &job["metrics"]["loss"]["value"]), (&json!("cancelled"), &json!(0.5)));
+    assert_eq!(
+        (&job["state"], &job["metrics"]["loss"]["value"]),
+        (&json!("cancelled"), &json!(0.5))
+    );
 }
 
 #[test]
@@ -189,6 +201,9 @@ fn bad_submissions_are_refused_and_queue_nothing() {
     }
     let specs = world.json("xjob submit --dry-run --json --time 1h30m --env A=b -- echo 'a b'");
     let spec = &list(&specs)[0];
-    assert_eq!(json!([spec["command"], spec["env"], spec["time_limit_s"]]), json!([["echo", "a b"], {"A": "b"}, 5400.0]));
+    assert_eq!(
+        json!([spec["command"], spec["env"], spec["time_limit_s"]]),
+        json!([["echo", "a b"], {"A": "b"}, 5400.0])
+    );
     assert_eq!(world.json("xjob ps --all --json"), json!([]));
 }

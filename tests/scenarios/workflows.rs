@@ -16,7 +16,10 @@ on_both_logs!(
 fn an_array_runs_each_task_once_and_reruns_only_failures(world: World) {
     let site = Site::new(world, "", &["--cpus 2", "--cpus 1"]);
     let task = "echo $XJOB_TASK >>ran; echo out $XJOB_TASK; [ -e fixed ] || [ $((XJOB_TASK % 100)) -gt 1 ]";
-    assert_eq!(site.sh(&format!("xjob submit --wait --array 100-399 -- sh -c '{task}'")).code, Some(1));
+    assert_eq!(
+        site.sh(&format!("xjob submit --wait --array 100-399 -- sh -c '{task}'")).code,
+        Some(1)
+    );
     assert_eq!(site.sorted("ran", 300), (100..400).map(|i| i.to_string()).collect::<Vec<_>>());
     let job = site.last();
     assert_eq!(
@@ -43,7 +46,10 @@ fn a_huge_array_is_lazy_and_keeps_its_concurrency(world: World) {
     assert_eq!(site.sorted("ran", 3), ["1", "2", "3"]);
     site.sh("xjob cancel last").ok();
     let status = site.json("xjob status last --json");
-    assert_eq!((&status["state"], &status["tasks"]["cancelled"]), (&json!("cancelled"), &json!(1_000_000)));
+    assert_eq!(
+        (&status["state"], &status["tasks"]["cancelled"]),
+        (&json!("cancelled"), &json!(1_000_000))
+    );
     assert!(site.lines("xjob events last --json").len() < 40);
 }
 
@@ -51,7 +57,10 @@ fn each_line_is_text(world: World) {
     let site = Site::of_one(world, 2);
     std::fs::write(site.path("lines"), "\u{feff}a b\r\n\r\n$(touch x); *\r\n-n 'é\"").unwrap();
     site.submit(r#"--wait --each-line lines -- sh -c 'printf "%s|%s|%s\n" $XJOB_TASK "$1" "$XJOB_LINE" >>ran' - {}"#);
-    assert_eq!(site.sorted("ran", 3), ["1|a b|a b", "2|$(touch x); *|$(touch x); *", "3|-n 'é\"|-n 'é\""]);
+    assert_eq!(
+        site.sorted("ran", 3),
+        ["1|a b|a b", "2|$(touch x); *|$(touch x); *", "3|-n 'é\"|-n 'é\""]
+    );
     // Lines that fill several blobs.
     site.sh(r#"seq -f '%020000.0f' 40 | xjob submit --wait --each-line - -- sh -c '[ $(expr $XJOB_LINE + 0) = $XJOB_TASK ]'"#).ok();
 }
@@ -60,8 +69,11 @@ fn each_line_is_text(world: World) {
 fn an_array_has_a_progress_bar_on_a_terminal() {
     let site = Site::of_one(World::new(Log::Embedded), 1);
     let submit = "xjob submit --wait --array 1-3 -- sh -c \"[ \\$XJOB_TASK -lt 3 ] || gate go\"";
-    let terminal = site.start(&format!("env TERM=xterm script -qfec 'stty cols 80; {submit}' screen"));
-    wait_for("the bar", || site.sh("cat screen").out.contains("2/3 tasks, 1 running, 0 failed").then_some(()));
+    let terminal =
+        site.start(&format!("env TERM=xterm script -qfec 'stty cols 80; {submit}' screen"));
+    wait_for("the bar", || {
+        site.sh("cat screen").out.contains("2/3 tasks, 1 running, 0 failed").then_some(())
+    });
     site.open("go");
     terminal.finish().ok();
 }
@@ -75,12 +87,19 @@ fn jobs_come_after_success_failure_or_either(world: World) {
             site.submit(&format!("--tag second --name {flag}-{first} --{flag} {first} -- sh -c 'echo {flag}-{first} >>ran'"));
         }
     }
-    site.submit("--tag second --name third --after after-bad --after good -- sh -c 'echo third >>ran'");
-    assert!(site.until("third", "reason", "dependency")["detail"].to_string().contains("has not ended"));
+    site.submit(
+        "--tag second --name third --after after-bad --after good -- sh -c 'echo third >>ran'",
+    );
+    assert!(
+        site.until("third", "reason", "dependency")["detail"].to_string().contains("has not ended")
+    );
     assert!(!site.path("ran").exists());
     site.open("go");
     assert_eq!(site.sh("xjob wait --tag second").code, Some(125));
-    assert_eq!(site.sorted("ran", 4), ["after-any-bad", "after-any-good", "after-failure-bad", "after-good"]);
+    assert_eq!(
+        site.sorted("ran", 4),
+        ["after-any-bad", "after-any-good", "after-failure-bad", "after-good"]
+    );
     assert_eq!(site.until("third", "state", "failed")["reason"], "dependency");
 
     site.sh("rm ran; touch fixed; xjob rerun bad --dependents --failed --wait").ok();
@@ -92,7 +111,11 @@ fn jobs_come_after_success_failure_or_either(world: World) {
 
 fn tags_and_dependents_select_jobs(world: World) {
     let site = Site::of_one(world, 4);
-    let job = |name| format!("--name {name} -- sh -c 'trap \"echo {name} >>got\" USR1; echo >>up; while [ -e $HOME ]; do sleep 0.05; done'");
+    let job = |name| {
+        format!(
+            "--name {name} -- sh -c 'trap \"echo {name} >>got\" USR1; echo >>up; while [ -e $HOME ]; do sleep 0.05; done'"
+        )
+    };
     site.submit(&format!("--tag x {}", job("a")));
     site.submit(&format!("--tag x --tag y {}", job("b")));
     site.submit(&job("other"));
@@ -111,7 +134,8 @@ fn tags_and_dependents_select_jobs(world: World) {
     assert!(!site.path("leaked").exists());
     site.sh("xjob trace --tag x --dependents -o all.arrow").ok();
     let rows = site.read_independently("all.arrow");
-    let jobs: std::collections::HashSet<_> = list(&rows["rows"]).iter().map(|row| &row["job"]).collect();
+    let jobs: std::collections::HashSet<_> =
+        list(&rows["rows"]).iter().map(|row| &row["job"]).collect();
     assert_eq!(jobs.len(), 2);
     site.sh("xjob cancel --tag z").says(1, "no job is tagged z");
 }

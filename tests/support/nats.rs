@@ -30,7 +30,6 @@ impl Nats {
     }
 
     /// Three servers, set up as in the example that users get.
-    #[allow(dead_code, reason = "not every test binary has a cluster")]
     pub(crate) fn cluster() -> Vec<Self> {
         let mut servers: Vec<_> = (0..3).map(|_| Self::prepare(&[])).collect();
         let mut example = include_str!("../../deploy/nats-cluster.conf").to_owned();
@@ -39,9 +38,13 @@ impl Nats {
         }
         for server in &mut servers {
             let path = server.store.path().join("nats.conf");
-            let own = example.replace("THIS_HOST", &server.host).replace("store_dir: \"/var/lib/nats\"", "");
+            let own = example
+                .replace("THIS_HOST", &server.host)
+                .replace("store_dir: \"/var/lib/nats\"", "");
             std::fs::write(&path, own).unwrap();
-            server.options = ["--config", path.to_str().unwrap(), "--http_port", "8222"].map(String::from).into();
+            server.options = ["--config", path.to_str().unwrap(), "--http_port", "8222"]
+                .map(String::from)
+                .into();
             server.credentials = "xjob:CLIENT_PASSWORD@";
             server.resume();
         }

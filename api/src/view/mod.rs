@@ -185,10 +185,11 @@ impl JobView {
         }
         // A metric may be pushed by one rank alone.
         let is_idle = |rule: &String| {
-            job.units.values().zip(outcomes()).all(|(state, unit)| {
-                unit.idle_rules.contains(rule)
-                    || state.rules.values().all(|other| other.text != *rule)
-            })
+            status.has_ended()
+                && job.units.values().zip(outcomes()).all(|(state, unit)| {
+                    unit.idle_rules.contains(rule)
+                        || state.rules.values().all(|other| other.text != *rule)
+                })
         };
         outcome.idle_rules = outcomes()
             .flat_map(|unit| unit.idle_rules.clone())

@@ -54,7 +54,15 @@ pub(crate) struct Shell {
 impl Shell {
     pub(crate) fn new(options: Options, log: &Log, now: Nanos, random: &mut Rng) -> Self {
         let (manager, heard) = (Manager::new(random.u64(1..), options, now), log.reports.len());
-        Self { manager, cluster: Cluster::default(), read: 0, heard, claim: None, outbox: Outbox::default(), paused_until: 0 }
+        Self {
+            manager,
+            cluster: Cluster::default(),
+            read: 0,
+            heard,
+            claim: None,
+            outbox: Outbox::default(),
+            paused_until: 0,
+        }
     }
 
     /// As a manager does that starts from another's checkpoint.
@@ -64,7 +72,9 @@ impl Shell {
     }
 
     pub(crate) fn read_until(&mut self, log: &Log, end: usize) {
-        log.events[self.read..end].iter().for_each(|message| self.cluster.apply(message, message.time));
+        log.events[self.read..end]
+            .iter()
+            .for_each(|message| self.cluster.apply(message, message.time));
         self.read = end;
         while let Some(job) = self.cluster.tidy().pop() {
             self.cluster.admit(log.job(job, end));
@@ -109,15 +119,35 @@ pub(crate) struct Agent {
 impl Agent {
     /// After a boot it has a new identity, and nothing of what it had.
     pub(crate) fn boot(name: &str, cpus: u32, log: &Log, random: &mut Rng) -> Self {
-        let spec = NodeJoined { name: name.into(), agent: random.u64(1..), cpus, memory_bytes: 100, timeout: TIMEOUT, ..NodeJoined::default() };
-        let mut agent = Self { spec, read: log.events.len(), running: BTreeMap::new(), outbox: Outbox::default(), paused_until: 0 };
+        let spec = NodeJoined {
+            name: name.into(),
+            agent: random.u64(1..),
+            cpus,
+            memory_bytes: 100,
+            timeout: TIMEOUT,
+            ..NodeJoined::default()
+        };
+        let mut agent = Self {
+            spec,
+            read: log.events.len(),
+            running: BTreeMap::new(),
+            outbox: Outbox::default(),
+            paused_until: 0,
+        };
         agent.join(random);
         agent
     }
 
     pub(crate) fn join(&mut self, random: &mut Rng) {
-        let joined = NodeJoined { holding: self.running.keys().copied().collect(), ..self.spec.clone() };
-        self.outbox.0.push_back(Message::lone(node_id(&self.spec.name), 0, random.u64(1..), 0, Body::NodeJoined(joined)));
+        let joined =
+            NodeJoined { holding: self.running.keys().copied().collect(), ..self.spec.clone() };
+        self.outbox.0.push_back(Message::lone(
+            node_id(&self.spec.name),
+            0,
+            random.u64(1..),
+            0,
+            Body::NodeJoined(joined),
+        ));
     }
 
     fn cancel(&mut self, which: impl Fn(JobId) -> bool) {
@@ -126,7 +156,12 @@ impl Agent {
     }
 
     /// Returns the attempts that it has started.
-    pub(crate) fn turn(&mut self, log: &mut Log, now: Nanos, random: &mut Rng) -> Vec<(JobId, Attempt)> {
+    pub(crate) fn turn(
+        &mut self,
+        log: &mut Log,
+        now: Nanos,
+        random: &mut Rng,
+    ) -> Vec<(JobId, Attempt)> {
         let (node, mut started) = (node_id(&self.spec.name), Vec::new());
         if now < self.paused_until {
             return started;
@@ -138,7 +173,9 @@ impl Agent {
             }
             self.spec.through = order.seq;
             match &order.body {
-                Body::LaunchOrdered(Launch { job, placement, .. }) if placement.agent == self.spec.agent => {
+                Body::LaunchOrdered(Launch { job, placement, .. })
+                    if placement.agent == self.spec.agent =>
+                {
                     for &attempt in &placement.attempts {
                         let (writer, is_refused) = (random.u64(1..), random.u8(..20) == 0);
                         let body = if is_refused {
@@ -149,7 +186,13 @@ impl Agent {
                             started.push((*job, attempt));
                             Body::UnitStarted(UnitStarted::default())
                         };
-                        self.outbox.0.push_back(Message::lone(*job, attempt.unit, writer, now, body));
+                        self.outbox.0.push_back(Message::lone(
+                            *job,
+                            attempt.unit,
+                            writer,
+                            now,
+                            body,
+                        ));
                     }
                 }
                 Body::JobOrdered { job, verb: Verb::Cancel } => self.cancel(|other| other == *job),
@@ -160,9 +203,16 @@ impl Agent {
                 _ => {}
             }
         }
-        for ((job, unit), (writer, _, cancelled)) in self.running.extract_if(.., |_, (_, end, _)| *end <= now) {
+        for ((job, unit), (writer, _, cancelled)) in
+            self.running.extract_if(.., |_, (_, end, _)| *end <= now)
+        {
             let exit = Some(Exit::Code((random.u8(..6) == 0).into()));
-            let body = Body::UnitEnded(UnitEnded { exit, cancelled, wall: 10 * MILLISECOND, ..UnitEnded::default() });
+            let body = Body::UnitEnded(UnitEnded {
+                exit,
+                cancelled,
+                wall: 10 * MILLISECOND,
+                ..UnitEnded::default()
+            });
             self.outbox.0.push_back(Message { job, unit, writer, seq: 2, time: now, body });
         }
         self.outbox.send(log, random);

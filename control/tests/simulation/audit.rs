@@ -51,11 +51,17 @@ impl Audit {
         let (after, Some(old), Some(plan)) = (job.status(0), old, job.plan.clone()) else { return };
         if plan.queued != old.queued {
             assert!(before.has_ended(), "a job that had not ended is rerun");
-            self.outcomes.retain(|(job, rank), _| *job != message.job || !plan.pending.contains(*rank));
+            self.outcomes
+                .retain(|(job, rank), _| *job != message.job || !plan.pending.contains(*rank));
             return self.count("rerun");
         }
-        assert!(!before.has_ended() || after == before, "{before:?} became {after:?} at {message:?}");
-        if let Some(placed) = old.live.get(&message.unit).filter(|_| !plan.live.contains_key(&message.unit)) {
+        assert!(
+            !before.has_ended() || after == before,
+            "{before:?} became {after:?} at {message:?}"
+        );
+        if let Some(placed) =
+            old.live.get(&message.unit).filter(|_| !plan.live.contains_key(&message.unit))
+        {
             let outcome = match &message.body {
                 Body::UnitEnded(end) => Some(end.exit == Some(Exit::Code(0)) && !end.cancelled),
                 Body::UnitRefused { .. } => None,
@@ -65,7 +71,8 @@ impl Audit {
         }
         if let (Body::UnitsPlaced(placement), true) = (&message.body, is_new) {
             for Attempt { unit, rank, .. } in &placement.attempts {
-                let outcomes = self.outcomes.get(&(message.job, *rank)).cloned().unwrap_or_default();
+                let outcomes =
+                    self.outcomes.get(&(message.job, *rank)).cloned().unwrap_or_default();
                 assert!(*unit >= old.next_unit && old.pending.contains(*rank), "{message:?}");
                 assert!(!outcomes.contains(&true), "a rank that is done runs again");
                 assert!(outcomes.len() as u32 <= plan.spec.main.demand.retries, "too many tries");
@@ -82,7 +89,8 @@ impl Audit {
             for After { job, when } in &plan.spec.after {
                 let other = &self.jobs[job];
                 let state = other.status(0).state;
-                let is_met = other.status(0).has_ended() && (*when == When::Any || (*when == When::Success) == (state == State::Done));
+                let is_met = other.status(0).has_ended()
+                    && (*when == When::Any || (*when == When::Success) == (state == State::Done));
                 // The same round may have granted a rerun of the other.
                 assert!(is_met || other.plan.as_ref().unwrap().queued == message.time);
             }
@@ -91,21 +99,33 @@ impl Audit {
     }
 
     fn check_room(&self, node: &str) {
-        let live = self.jobs.values().flat_map(|job| job.plan.iter().flat_map(|plan| plan.live.values()).map(|placed| (job.id, placed)));
-        let slots: HashMap<_, _> = live.filter(|(_, placed)| placed.node == node).map(|(job, placed)| ((job, placed.slot.id), placed.slot)).collect();
+        let live = self.jobs.values().flat_map(|job| {
+            job.plan.iter().flat_map(|plan| plan.live.values()).map(|placed| (job.id, placed))
+        });
+        let slots: HashMap<_, _> = live
+            .filter(|(_, placed)| placed.node == node)
+            .map(|(job, placed)| ((job, placed.slot.id), placed.slot))
+            .collect();
         assert!(slots.values().map(|slot| slot.cpus).sum::<u32>() <= self.cpus[node]);
         assert!(slots.values().filter_map(|slot| slot.memory_bytes).sum::<i64>() <= 100);
     }
 
     pub(crate) fn is_settled(&self) -> bool {
-        self.jobs.values().all(|job| job.status(0).has_ended() && job.plan.as_ref().unwrap().asks.is_empty())
+        self.jobs
+            .values()
+            .all(|job| job.status(0).has_ended() && job.plan.as_ref().unwrap().asks.is_empty())
     }
 
     pub(crate) fn close(&self) {
         for job in self.jobs.values() {
-            let succeeded = |rank| self.outcomes.get(&(job.id, rank)).is_some_and(|outcomes| outcomes.contains(&true));
+            let succeeded = |rank| {
+                self.outcomes.get(&(job.id, rank)).is_some_and(|outcomes| outcomes.contains(&true))
+            };
             let (plan, state) = (job.plan.as_ref().unwrap(), job.status(0).state);
-            assert!(state == State::Cancelled || (state == State::Done) == (0..plan.ranks()).all(succeeded));
+            assert!(
+                state == State::Cancelled
+                    || (state == State::Done) == (0..plan.ranks()).all(succeeded)
+            );
             assert_eq!(job.missing_events(), 0);
         }
     }

@@ -1,12 +1,12 @@
 //! The log in NATS JetStream, for many machines. It works with nats-server 2.9.10 and later.
 //!
-//! Each stream is a JetStream stream, and a position is its sequence number. A claim is a publish
-//! that expects sequence 0 on its subject: the one guard that replicated 2.9 servers honour.
+//! Each stream is a JetStream stream, and a position is its sequence number. A claim belongs to the
+//! first message of its subject.
 
 mod reader;
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, LastRawMessageErrorKind};
@@ -23,7 +23,9 @@ use crate::{Claim, Engine, Entry, Error, Head, Log, Position, Reader, Record, Re
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const OFF: &str = "JetStream is off; start nats-server with --jetstream";
-const CLAIM_TRIES: usize = 3;
+/// Servers that are choosing a leader answer late or not at all.
+const ELECTION: Duration = Duration::from_secs(15);
+const ELECTION_PAUSE: Duration = Duration::from_millis(200);
 const READS_IN_FLIGHT: usize = 128;
 /// The stream that holds them, each under a subject of its own.
 const BLOBS: &str = "blobs";
@@ -106,10 +108,18 @@ impl JetStream {
                 return Err(servers.error(OFF));
             }
             let context = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client);
-            let names = Stream::ALL.map(Stream::name).into_iter().chain([BLOBS]);
-            let streams = try_join_all(names.map(|name| ensure(&context, name))).await;
-            let streams = streams.map_err(|error| servers.error(error))?;
-            Ok((context, streams))
+            let (names, began) =
+                (Stream::ALL.map(Stream::name).into_iter().chain([BLOBS]), Instant::now());
+            loop {
+                match try_join_all(names.clone().map(|name| ensure(&context, name))).await {
+                    Err(_) if is_clustered(&context) && began.elapsed() < ELECTION => {
+                        tokio::time::sleep(ELECTION_PAUSE).await
+                    }
+                    streams => {
+                        return Ok((context, streams.map_err(|error| servers.error(error))?));
+                    }
+                }
+            }
         })?;
         Ok(Self { servers, context, streams, runtime })
     }
@@ -135,20 +145,23 @@ impl JetStream {
         subject: &str,
         payload: &[u8],
     ) -> Result<Claim> {
-        let mut tries = 0;
-        loop {
-            // Refusals, lost acknowledgements and writes in flight all differ by server version,
-            // so after any error the subject itself says who won.
+        let holder = || {
+            self.call(async { found(stream.get_first_raw_message_by_subject(subject, 1).await) })
+        };
+        let first = if stream.cached_info().config.num_replicas == 1 {
             let guard = PublishMessage::build().expected_last_subject_sequence(0);
             let Err(error) = self.publish(subject, payload, guard) else { return Ok(Claim::Won) };
-            tries += 1;
-            match self.call(last(stream, subject.into()))? {
-                Some(holder) if holder.payload == payload => return Ok(Claim::Won),
-                Some(holder) => return Ok(Claim::Lost(holder)),
-                None if tries == CLAIM_TRIES => return Err(error),
-                None => std::thread::sleep(Duration::from_millis(20)),
-            }
-        }
+            // Refusals and lost acknowledgements differ by version, so the subject says who won.
+            holder()?.ok_or(error)?
+        } else if let Some(first) = holder()? {
+            first
+        } else {
+            // A 2.9 replica that has refused a write can lose acknowledged ones after its next
+            // crash. So there is no guard here: rivals are all stored, and then read who was first.
+            self.publish(subject, payload, PublishMessage::build())?;
+            holder()?.ok_or(Error::Lagging)?
+        };
+        Ok(if first.payload == payload { Claim::Won } else { Claim::Lost(first) })
     }
 
     fn blob(&self, id: &str) -> (&stream::Stream, String) {
@@ -161,7 +174,13 @@ async fn last(
     stream: &stream::Stream,
     subject: String,
 ) -> Result<Option<Entry>, async_nats::Error> {
-    match stream.get_last_raw_message_by_subject(&subject).await {
+    found(stream.get_last_raw_message_by_subject(&subject).await)
+}
+
+fn found(
+    answer: Result<jetstream::message::StreamMessage, stream::RawMessageError>,
+) -> Result<Option<Entry>, async_nats::Error> {
+    match answer {
         Ok(message) => Ok(Some(Entry {
             position: Position(message.sequence),
             stored: message.time.unix_timestamp_nanos() as i64,
@@ -170,6 +189,10 @@ async fn last(
         Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
         Err(error) => Err(error.into()),
     }
+}
+
+fn is_clustered(context: &jetstream::Context) -> bool {
+    context.client().server_info().cluster.is_some()
 }
 
 async fn ensure(
@@ -184,7 +207,7 @@ async fn ensure(
     let config = stream::Config {
         name: name.clone(),
         subjects: vec![format!("xjob.{token}.{SHARD}.>")],
-        num_replicas: if context.client().server_info().cluster.is_some() { REPLICAS } else { 1 },
+        num_replicas: if is_clustered(context) { REPLICAS } else { 1 },
         ..Default::default()
     };
     match context.create_stream(config).await {
