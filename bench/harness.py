@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import socket
 import statistics
 import subprocess
@@ -22,8 +23,16 @@ def identities() -> dict[str, str]:
 
 
 def seconds(command: str) -> float:
+    """A leading `env NAME=VALUE` is not timed."""
+    words, environment = shlex.split(command), dict(os.environ)
+    while words[0] == "env" or "=" in words[0]:
+        name, is_setting, value = words.pop(0).partition("=")
+        environment.update({name: value} if is_setting else {})
+    program = shutil.which(words[0]) or words[0]
+    silence = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     began = time.perf_counter()
-    subprocess.run(shlex.split(command), check=True, stdout=subprocess.DEVNULL)
+    _, status = os.waitpid(os.posix_spawn(program, words, environment, file_actions=silence), 0)
+    assert status == 0, command
     return time.perf_counter() - began
 
 

@@ -64,7 +64,8 @@ def memory() -> None:
 
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
-    run.__name__: run for run in (idle, start, storms, memory, push, rate, latency, wakeups, submit, array, history, nodes)
+    run.__name__: run
+    for run in (idle, start, storms, memory, push, rate, latency, wakeups, submit, array, history, nodes)
 }
 
 

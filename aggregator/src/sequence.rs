@@ -25,9 +25,10 @@ impl Sequence {
         true
     }
 
-    /// Starts reading a writer at this message: those before it are not missing.
-    pub(crate) fn start_at(&mut self, message: &Message) {
-        self.highest.entry(message.writer).or_insert(message.seq.saturating_sub(1));
+    /// The messages before this one were left out on purpose, and are not missing.
+    pub(crate) fn skip_to(&mut self, message: &Message) {
+        let highest = self.highest.entry(message.writer).or_default();
+        *highest = message.seq.saturating_sub(1).max(*highest);
     }
 
     pub(crate) fn forget(&mut self, writer: WriterId) {

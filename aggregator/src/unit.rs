@@ -48,7 +48,7 @@ impl UnitFold {
     /// From a checkpoint on; or from unit samples, if only the unit's totals are wanted.
     pub fn starting_at(writer: WriterId, message: &Message) -> Self {
         let mut fold = Self::new(writer);
-        fold.sequence.start_at(message);
+        fold.sequence.skip_to(message);
         fold.apply(message);
         fold
     }
@@ -70,6 +70,12 @@ impl UnitFold {
             _ => self.skipped += 1,
         }
         true
+    }
+
+    /// The same, for a reader that has left out on purpose the messages before this one.
+    pub fn skip_to(&mut self, message: &Message) -> bool {
+        self.sequence.skip_to(message);
+        self.apply(message)
     }
 
     fn take_in(&mut self, readings: &Readings) {

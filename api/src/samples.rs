@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use xjob_aggregator::{JobState, UnitFold};
 use xjob_node::replay;
-use xjob_schemas::{Filter, Message, Stream, Topic, UnitId};
+use xjob_schemas::{Filter, JobId, Message, Stream, Topic, UnitId};
 use xjob_store::{Log, Position};
 
 use crate::Detail;
@@ -48,9 +48,11 @@ pub(crate) fn read(log: &dyn Log, job: &JobState, detail: Detail) -> Result<Fold
     }
     if detail == Detail::Totals {
         return Ok(folds);
-    } else if units.len() > FEW_UNITS && !(is_array && topic.is_some()) {
+    } else if units.len() > FEW_UNITS && topic.is_none() {
+        starts = vec![(Filter::job(Stream::Samples, job.id), Position::START)];
+    } else if units.len() > FEW_UNITS && !is_array {
         let earliest = starts.iter().map(|&(_, position)| position).min().unwrap_or_default();
-        starts = vec![(Filter::job(Stream::Samples, job.id), earliest)];
+        return read_changes(log, job.id, earliest, &mut folds).map(|()| folds);
     }
     for (filter, after) in starts {
         for found in replay::messages(log, filter, after)? {
@@ -64,4 +66,25 @@ pub(crate) fn read(log: &dyn Log, job: &JobState, detail: Detail) -> Result<Fold
         }
     }
     Ok(folds)
+}
+
+/// Most messages are a unit's totals, of which only the last counts, so the others are not fetched.
+fn read_changes(log: &dyn Log, job: JobId, after: Position, folds: &mut Folds) -> Result<()> {
+    let totals = |&unit| Filter::unit(Stream::Samples, job, unit).about(Topic::Unit);
+    let lasts = log.newest(&folds.keys().map(totals).collect::<Vec<_>>())?;
+    let mut messages: Vec<_> =
+        lasts.iter().flatten().flat_map(|entry| Message::decode(&entry.payload)).collect();
+    for topic in [Topic::Process, Topic::Metric] {
+        for found in replay::messages(log, Filter::job(Stream::Samples, job).about(topic), after)? {
+            messages.push(found?.0);
+        }
+    }
+    messages.sort_by_key(|message| message.seq);
+    for message in &messages {
+        if let Some(fold) = folds.get_mut(&message.unit) {
+            fold.skip_to(message);
+            fold.take_ended();
+        }
+    }
+    Ok(())
 }

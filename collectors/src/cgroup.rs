@@ -10,11 +10,12 @@ use procfs::{FromBufRead, ProcessCGroups};
 use xjob_schemas::{CgroupReport, Nanos};
 
 use crate::proc::field;
+use crate::recent::Recent;
 
 /// Version 1 writes "no limit" as a number near 2^63.
 const UNLIMITED: i64 = 1 << 62;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Cgroup {
     pub memory_limit_bytes: Option<i64>,
     pub cpu_limit_cores: Option<f64>,
@@ -31,6 +32,17 @@ impl Cgroup {
         Self::from_lists(&memberships, &mounts)
     }
 
+    /// For a child that is still where this process is. A run of short units shares one look-up.
+    pub fn own() -> Self {
+        static FOUND: Recent<Cgroup> = Recent::new();
+        FOUND.get(|| Self::of(std::process::id())).starting_now()
+    }
+
+    fn starting_now(mut self) -> Self {
+        self.at_start = CgroupReport::default();
+        Self { at_start: self.since_start(), ..self }
+    }
+
     fn from_lists(memberships: &str, mounts: &str) -> Self {
         let Some((memberships, mounts)) = parse(memberships, mounts) else {
             return Self::default();
@@ -41,15 +53,14 @@ impl Cgroup {
             .into_iter()
             .filter_map(|folder| Some((cpu_limit(&folder)?, folder)))
             .min_by(|a, b| a.0.total_cmp(&b.0));
-        let mut cgroup = Self {
+        let cgroup = Self {
             memory_limit_bytes: memory.iter().filter_map(|folder| memory_limit(folder)).min(),
             memory: memory.into_iter().find(|folder| oom_kills(folder).is_some()),
             cpu_limit_cores: cpu.as_ref().map(|&(cores, _)| cores),
             cpu: cpu.map(|(_, folder)| folder),
             at_start: CgroupReport::default(),
         };
-        cgroup.at_start = cgroup.since_start();
-        cgroup
+        cgroup.starting_now()
     }
 
     pub fn since_start(&self) -> CgroupReport {

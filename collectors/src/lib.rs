@@ -17,6 +17,7 @@ mod probe;
 mod proc;
 mod ptrace;
 mod push;
+mod recent;
 mod sampler;
 mod sources;
 mod tree;

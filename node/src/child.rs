@@ -1,7 +1,7 @@
 //! Starts a unit's first process, and holds it before its `exec` while the collectors attach.
 
 use std::env;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::io::PipeWriter;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
@@ -12,10 +12,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{MsgFlags, recv, send};
-use nix::unistd::{ForkResult, Pid, execvpe, fork};
+use nix::sys::socket::{MsgFlags, recv};
+use nix::unistd::Pid;
 
 use crate::Inherited;
+use crate::exec::Exec;
 
 pub(crate) struct Child {
     pub pid: Pid,
@@ -24,6 +25,18 @@ pub(crate) struct Child {
     program: OsString,
     /// Of an adopted process: readable once it has ended.
     pub watch: Option<OwnedFd>,
+    /// What the child is using of this process's memory.
+    lent: Option<Box<Exec>>,
+}
+
+/// How the first process is made.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Birth {
+    /// In the supervisor's session, as under `time`.
+    Plain,
+    OwnSession,
+    /// The same and quicker; but it must be neither traced nor killed for memory before its `exec`.
+    SharedMemory,
 }
 
 impl Child {
@@ -33,39 +46,23 @@ impl Child {
         variables: &[(&str, OsString)],
         inherited: &Inherited,
         output: Option<[PipeWriter; 2]>,
-        own_session: bool,
+        birth: Birth,
     ) -> Result<Self> {
-        let arguments = command
-            .iter()
-            .map(|word| CString::new(word.as_bytes()))
-            .collect::<Result<Vec<_>, _>>()?;
-        let kept =
-            env::vars_os().filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours));
-        let environment = kept
-            .chain(variables.iter().map(|(name, value)| (name.into(), value.into())))
-            .map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')))
-            .collect::<Result<Vec<_>, _>>()?;
         let (gate, held) = UnixStream::pair().context("cannot start a process")?;
-        // SAFETY: with one thread, the child can do all that the parent can.
-        match unsafe { fork() }.context("cannot start a process")? {
-            ForkResult::Parent { child } => {
-                Ok(Self { pid: child, gate: Some(gate), program: command[0].clone(), watch: None })
-            }
-            ForkResult::Child => {
-                drop(gate);
-                while recv(held.as_raw_fd(), &mut [0], MsgFlags::empty()) == Err(Errno::EINTR) {}
-                let _ = output.map(|[out, err]| {
-                    nix::unistd::dup2_stdout(out).and(nix::unistd::dup2_stderr(err))
-                });
-                let _ = own_session.then(nix::unistd::setsid);
-                inherited.restore();
-                let Err(error) = execvpe(&arguments[0], &arguments, &environment);
-                let _ =
-                    send(held.as_raw_fd(), &(error as i32).to_ne_bytes(), MsgFlags::MSG_NOSIGNAL);
-                // SAFETY: it ends this process without running the parent's clean-up.
-                unsafe { libc::_exit(if error == Errno::ENOENT { 127 } else { 126 }) }
-            }
-        }
+        let mut exec =
+            Exec::new(command, variables, *inherited, [gate.as_raw_fd(), held.as_raw_fd()])?;
+        exec.output = output.as_ref().map(|pipes| pipes.each_ref().map(AsRawFd::as_raw_fd));
+        exec.own_session = birth != Birth::Plain;
+        let shares = birth == Birth::SharedMemory;
+        // SAFETY: only `release` opens the gate or drops `exec`, and it waits for the gate to close.
+        let pid = if shares { unsafe { exec.share_memory() } } else { exec.fork() };
+        Ok(Self {
+            pid: pid.context("cannot start a process")?,
+            gate: Some(gate),
+            program: command[0].clone(),
+            watch: None,
+            lent: shares.then_some(exec),
+        })
     }
 
     /// For a process that is running already. It is no child of ours, so nothing tells how it ends.
@@ -88,7 +85,13 @@ impl Child {
             (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))
         };
         Ok((
-            Self { pid: Pid::from_raw(pid as i32), gate: None, program: OsString::new(), watch },
+            Self {
+                pid: Pid::from_raw(pid as i32),
+                gate: None,
+                program: OsString::new(),
+                watch,
+                lent: None,
+            },
             words.collect(),
         ))
     }
@@ -107,8 +110,14 @@ impl Child {
         self.gate.is_none()
     }
 
-    pub(crate) fn release(&self) {
-        let _ = self.gate.as_ref().map(|gate| gate.shutdown(Shutdown::Write));
+    /// True if it has been in this process's memory, which it has then left.
+    pub(crate) fn release(&mut self) -> bool {
+        let Some(gate) = &self.gate else { return false };
+        let _ = gate.shutdown(Shutdown::Write);
+        // Asked for no event, it tells only that the other end has closed.
+        let closed = &mut [PollFd::new(gate.as_fd(), PollFlags::empty())];
+        while self.lent.is_some() && poll(closed, PollTimeout::NONE) != Ok(1) {}
+        self.lent.take().is_some()
     }
 
     /// Why the command did not start, once the child has ended.
@@ -126,6 +135,14 @@ impl Child {
             error => error.desc(),
         };
         Some(format!("cannot run {program:?}: {cause}"))
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.lent.is_some() {
+            self.release();
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod asking;
 mod capture;
 mod child;
 mod desk;
+mod exec;
 mod inherited;
 mod journal;
 mod launcher;

@@ -25,11 +25,12 @@ impl Limits {
         Self { time, memory_bytes, ..Self::default() }
     }
 
-    /// For a first process that is still held.
-    pub(crate) fn enclose(&mut self, job: JobId, unit: UnitId, pid: u32) {
+    /// For a first process that is still held. False if it stays in its cgroup.
+    pub(crate) fn enclose(&mut self, job: JobId, unit: UnitId, pid: u32) -> bool {
         self.enclosure = self
             .memory_bytes
             .and_then(|bytes| Enclosure::around(pid, &cgroup_name(job, unit), bytes));
+        self.enclosure.is_some()
     }
 
     /// Starts or stops its clock.

@@ -7,11 +7,11 @@ use anyhow::{Context, Result};
 use nix::unistd::{SysconfVar, User, getuid, sysconf};
 use xjob_aggregator::JobState;
 use xjob_collectors::{Cgroup, Clock, Collector, Options};
-use xjob_schemas::{Body, Exit, JobCreated, Metric, Nanos, UnitStarted};
+use xjob_schemas::{Body, Exit, JobCreated, Metric, Nanos, Tracker, UnitStarted};
 use xjob_store::{Location, SpoolName};
 
 use crate::capture::Capture;
-use crate::child::Child;
+use crate::child::{Birth, Child};
 use crate::desk::matcher::{Lines, Matcher};
 use crate::desk::{Desk, Unit};
 use crate::journal::Journal;
@@ -161,7 +161,7 @@ impl Run {
             .for_each(|capture| capture.match_with(&lines));
         let is_wanted = !(self.patterns.is_empty() || matches_output && capture.is_some());
         let (mut matcher, matched) = Matcher::prepare(is_wanted, self.pattern_file.as_deref())?;
-        let (child, command) = match &self.subject {
+        let (mut child, command) = match &self.subject {
             Subject::Command(command) => {
                 let place = [
                     ("XJOB_JOB", job.to_string()),
@@ -174,13 +174,14 @@ impl Run {
                         .chain(desk.variables())
                         .map(|(name, value)| (name, value.into())),
                 );
-                let child = Child::hold(
-                    command,
-                    &berth.variables,
-                    inherited,
-                    captured.or(matched),
-                    berth.has_agent(),
-                )?;
+                let birth =
+                    match (berth.has_agent(), self.tracking.tracker, berth.limits.memory_bytes) {
+                        (false, ..) => Birth::Plain,
+                        (_, Tracker::Ptrace, _) | (.., Some(_)) => Birth::OwnSession,
+                        _ => Birth::SharedMemory,
+                    };
+                let child =
+                    Child::hold(command, &berth.variables, inherited, captured.or(matched), birth)?;
                 if !berth.has_agent() {
                     signals.add_witness();
                 }
@@ -200,8 +201,8 @@ impl Run {
 
         let mut journal = Journal::new(name, outlet(name));
         let pid = child.pid.as_raw() as u32;
-        berth.limits.enclose(job, unit, pid);
-        let cgroup = Cgroup::of(pid);
+        let is_elsewhere = berth.limits.enclose(job, unit, pid) || child.is_adopted();
+        let cgroup = if is_elsewhere { Cgroup::of(pid) } else { Cgroup::own() };
         let memory_limit_bytes =
             cgroup.memory_limit_bytes.into_iter().chain(berth.limits.memory_bytes).min();
         let mut warnings = Vec::new();
@@ -257,7 +258,9 @@ impl Run {
         if log_answers {
             journal.outlet.waiter().settle(START_PATIENCE);
         }
-        child.release();
+        if child.release() {
+            collector.note_own_peak();
+        }
 
         let parts = Parts {
             clock,

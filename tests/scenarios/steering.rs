@@ -56,6 +56,25 @@ fn processes_are_spawned_from_inside_and_outside(world: World) {
     site.sh("xjob spawn host -- true").says(1, "it has ended");
 }
 
+#[test]
+fn the_processes_of_many_units_are_listed() {
+    let site = Site::of_one(World::new(Log::Embedded), 1);
+    site.submit("--interval 10ms -- gate never");
+    site.until("last", "state", "running");
+    site.sh("xjob spawn last --count 11 -- sh -c 'gate go; xjob metric set rank $XJOB_RANK; exec perl -e \"sleep 1 while -e q($HOME)\"'").ok();
+    site.open("go");
+    let job = wait_for("all to have moved on", || {
+        let job = site.json("xjob ps last --json")[0].clone();
+        let has_moved =
+            |unit: &&serde_json::Value| column(list(&unit["processes"]), "name") == json!(["perl"]);
+        (list(&job["units"]).iter().filter(has_moved).count() == 11).then_some(job)
+    });
+    assert_eq!(
+        (&job["lost_events"], &job["units"][11]["metrics"]["rank"]["value"]),
+        (&json!(0), &json!(11.0))
+    );
+}
+
 fn signals_go_to_a_job_a_unit_or_a_process(world: World) {
     let site = three(world);
     let script = r#"$| = 1; $who = $ENV{XJOB_RANK} . (fork ? "parent" : "child"); open $out, ">>", "got"; $out->autoflush;

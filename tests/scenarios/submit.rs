@@ -142,6 +142,11 @@ fn every_process_is_seen(world: World) {
         );
         assert_eq!(processes(&job).len(), children + 1);
     }
+    // Until its exec the first process has the supervisor's memory, which is not the job's.
+    site.submit("--wait -- true");
+    assert!(site.last()["totals"]["peak_memory_bytes"].as_f64() < Some(3.0 * MIB));
+    site.submit("--wait -- known spike 100");
+    assert_within(&site.last()["totals"]["peak_memory_bytes"], 100.0 * MIB..105.0 * MIB);
 }
 
 fn output_is_followed_and_bounded(world: World) {

@@ -38,6 +38,7 @@ pub(crate) struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Run a command, follow every process that it starts, and print what it cost
     Run(RunArgs),

@@ -3,7 +3,6 @@
 use clap::Args;
 use nix::sys::signal::Signal;
 
-/// Some jobs.
 #[derive(Args, Default)]
 pub(crate) struct Selection {
     /// [default: inside a job that one]

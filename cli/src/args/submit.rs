@@ -14,7 +14,6 @@ pub(crate) const MOST_NODES: u32 = 1000;
 const MOST_RANGES: usize = 1000;
 const MOST_AFTER: usize = 10_000;
 
-/// What each unit needs and may use.
 #[derive(Args)]
 pub(crate) struct DemandArgs {
     /// CPUs for each unit [default: 1; a spawned unit shares its job's]

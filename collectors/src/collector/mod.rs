@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{getpgid, getpgrp};
 use xjob_schemas::{Exit, Leftover, MILLISECOND, Nanos, Readings, TaskId, Tracking, Values};
 
@@ -133,6 +134,12 @@ impl Collector {
         root.record.started = now;
         root.threads.values_mut().for_each(|thread| thread.record.started = now);
         now
+    }
+
+    /// For a first process that has shared this one's memory until now, and so has its peak.
+    pub fn note_own_peak(&mut self) {
+        self.inherited_peak =
+            getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() << 10);
     }
 
     /// Instead of [`Self::begin`], for a first process that was running already, and is not a child.

@@ -9,6 +9,7 @@ use xjob_schemas::{Metric, Nanos, Values};
 
 use super::Collector;
 use crate::node;
+use crate::recent::Recent;
 use crate::sources::Lineage;
 
 impl Collector {
@@ -45,6 +46,7 @@ impl Collector {
         }
         waited.retain(|metric, _| !metric.is_perf());
         let totals = &mut self.totals;
+        let is_only_sample = processes == 0 && totals.get(Metric::CPU).is_none();
         waited.update(&own);
         fit_modes(&mut waited, totals);
         totals.update(&waited);
@@ -66,7 +68,8 @@ impl Collector {
             (Metric::LOST_EVENTS, self.lost as i64),
         ]);
         values.update(&gpus);
-        values.update(&node::read());
+        static NODE: Recent<Values> = Recent::new();
+        values.update(&if is_only_sample { NODE.get(node::read) } else { node::read() });
         values
     }
 }

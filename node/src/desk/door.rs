@@ -89,12 +89,12 @@ impl Door {
             socket::accept4(&self.listener, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK).ok()
         };
         let new = std::iter::from_fn(accept).take(ACCEPTS_PER_TURN);
-        let (mut visitors, mut silent, mut buffer) =
-            (Vec::new(), Vec::new(), vec![0; MESSAGE_BYTES]);
+        let (mut visitors, mut silent, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
         let waiting = std::mem::take(&mut self.silent)
             .into_iter()
             .inspect(|connection| _ = self.ready.delete(connection));
         for connection in waiting.chain(new) {
+            buffer.resize(MESSAGE_BYTES, 0);
             match receive(&connection, &mut buffer) {
                 Err(Errno::EAGAIN) => silent.push(connection),
                 Ok((length, memory)) => {

@@ -49,6 +49,12 @@ pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
     // SAFETY: close_range takes no pointer, and nothing here has opened a file yet.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
     let _ = nix::unistd::setsid();
+    // Each unit would otherwise fault in again the pages that the last one gave back.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a number.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20)
+    };
     let line = std::io::stdin().as_fd().try_clone_to_owned()?.into();
     nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     let (premises, signals) = (Premises::new(&location, &node), Signals::block()?);

@@ -74,12 +74,19 @@ impl<'a> Cursor<'a> {
         let inbox = client.new_inbox();
         let mut replies = client.subscribe(inbox.clone()).await?;
         consumer.request_batch(request, inbox.into()).await?;
+        let mut pending = 0;
         for _ in 0..batch {
             let reply = tokio::time::timeout(wait + REQUEST_TIMEOUT, replies.next()).await;
             let message =
                 reply.map_err(|_| "the server did not answer")?.ok_or("the connection closed")?;
             match message.status {
                 None => {}
+                // A 2.9 consumer that was made during writes may count messages that it does not
+                // have, and then holds each pull until one comes.
+                Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT) if pending > 0 => {
+                    self.consumer = None;
+                    break;
+                }
                 Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT) => break,
                 // The page is full in bytes; had it been anything else, the next pull will tell.
                 Some(StatusCode::REQUEST_TERMINATED) if !entries.is_empty() => break,
@@ -93,7 +100,7 @@ impl<'a> Cursor<'a> {
             }
             let message = jetstream::Message { message, context: self.log.context.clone() };
             let info = message.info()?;
-            self.delivered += 1;
+            (self.delivered, pending) = (self.delivered + 1, info.pending);
             if info.consumer_sequence != self.delivered {
                 return Err("a message was lost on its way from the server".into());
             }
