@@ -109,6 +109,15 @@ fn jobs_run_on_and_waits_return_when_nats_is_killed() {
 }
 
 #[test]
+fn a_log_that_is_made_anew_is_joined_again() {
+    let mut site = Site::of_one(World::new(Log::JetStream), 1);
+    site.submit("--wait -- sh -c 'echo old >>ran'");
+    site.world.nats.as_mut().unwrap().wipe();
+    site.submit("--wait -- sh -c 'echo new >>ran'");
+    assert_eq!(site.read("ran"), "old\nnew\n");
+}
+
+#[test]
 fn a_server_and_an_agent_make_a_cluster() {
     let world = World::new(Log::Embedded);
     let start = |listen: &str| {
@@ -183,10 +192,10 @@ fn every_part_is_killed_in_turn_and_nothing_is_lost_or_repeated() {
         list(&jobs).iter().map(|job| job["id"].as_str().unwrap().to_owned()).collect();
     assert!(site.sorted("acknowledged", 12).iter().all(|id| ids.contains(id)));
     let (started, finished) = (site.sorted("started", 0), site.sorted("finished", 0));
-    assert!(started.windows(2).all(|pair| pair[0] != pair[1]), "{started:?}");
+    assert_eq!(started.windows(2).find(|pair| pair[0] == pair[1]), None);
     let mut ranks = Vec::new();
     for job in list(&jobs) {
-        assert_eq!(job["state"], "done");
+        assert_eq!((&job["state"], &job["lost_events"]), (&json!("done"), &json!(0)));
         let id = job["id"].as_str().unwrap();
         ranks.extend((0..number(&job["expected_units"]) as u32).map(|rank| format!("{id} {rank}")));
     }

@@ -71,7 +71,7 @@ fn the_processes_of_many_units_are_listed() {
     });
     assert_eq!(
         (&job["lost_events"], &job["units"][11]["metrics"]["rank"]["value"]),
-        (&json!(0), &json!(11.0))
+        (&json!(0), &json!(11))
     );
 }
 

@@ -221,6 +221,14 @@ impl World {
         command.env("BUILT", Path::new(env!("CARGO_BIN_EXE_xjob")).parent().unwrap());
         let urls: Vec<_> = self.nats.iter().chain(&self.cluster).map(Nats::url).collect();
         command.envs((!urls.is_empty()).then(|| ("XJOB_URL", urls.join(","))));
+        // Another test may have a terminal open, whose descriptors would stay open across exec.
+        // SAFETY: close_range takes no pointer, and is safe to call between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+                Ok(())
+            })
+        };
         if let Some(uid) = self.uid {
             command.uid(uid).gid(uid);
         }

@@ -105,13 +105,12 @@ impl Orders {
         }
     }
 
-    /// True if the log has lost events, so that all must be read again.
+    /// True if the log has lost events, so that all must be read again. Orders are numbered on from
+    /// the last that was taken in, even in a new log, so none can be obeyed twice.
     fn has_changed(&mut self, log: &dyn Log) -> Result<bool> {
         let head = log.head(Stream::Events)?;
-        let is_new = head.identity != self.cursor.identity;
-        let has_changed = is_new || head.last < self.cursor.last;
+        let has_changed = head.identity != self.cursor.identity || head.last < self.cursor.last;
         if has_changed {
-            self.through = if is_new { 0 } else { self.through };
             self.cursor = Head { last: Position::START, ..head };
             self.send(Vec::new());
         }

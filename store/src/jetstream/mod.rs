@@ -29,6 +29,9 @@ const ELECTION_PAUSE: Duration = Duration::from_millis(200);
 const READS_IN_FLIGHT: usize = 128;
 /// The stream that holds them, each under a subject of its own.
 const BLOBS: &str = "blobs";
+/// Starts the description of a stream that xjob made, and a random word follows. That tells it
+/// from an earlier one better than the time of its creation, on which replicas disagree.
+const MARK: &str = "xjob ";
 /// On a cluster of servers.
 const REPLICAS: usize = 3;
 
@@ -206,6 +209,10 @@ async fn ensure(
     }
     let config = stream::Config {
         name: name.clone(),
+        description: Some(format!(
+            "{MARK}{}",
+            context.client().new_inbox().trim_start_matches("_INBOX.")
+        )),
         subjects: vec![format!("xjob.{token}.{SHARD}.>")],
         num_replicas: if is_clustered(context) { REPLICAS } else { 1 },
         ..Default::default()
@@ -255,8 +262,9 @@ impl Log for JetStream {
 
     fn head(&self, stream: Stream) -> Result<Head> {
         let info = self.call(async { Ok(self.stream(stream).get_info().await?) })?;
+        let mark = info.config.description.filter(|text| text.starts_with(MARK));
         Ok(Head {
-            identity: info.created.unix_timestamp_nanos().to_string(),
+            identity: mark.unwrap_or_else(|| info.created.unix_timestamp_nanos().to_string()),
             last: Position(info.state.last_sequence),
         })
     }
