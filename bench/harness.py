@@ -76,7 +76,7 @@ def running(command: str) -> Iterator[subprocess.Popen[bytes]]:
 
 def until_ok(command: str) -> None:
     deadline = time.monotonic() + 60
-    while (ran := subprocess.run(shlex.split(command), capture_output=True)).returncode:
+    while (ran := subprocess.run(shlex.split(command), capture_output=True, check=False)).returncode:
         assert time.monotonic() < deadline, f"{command}: {ran.stderr!r}\n{Path('background.log').read_text()}"
         time.sleep(0.1)
 

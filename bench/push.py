@@ -74,7 +74,7 @@ def latency() -> None:
     for log in both_logs():
         command = ["xjob", "run", "--quiet", "--name", "spikes", "--on", "value > 0", "push-stream-c", "spikes", "1000"]
         with subprocess.Popen(command):
-            while subprocess.run(["xjob", "show", "spikes"], capture_output=True).returncode:
+            while subprocess.run(["xjob", "show", "spikes"], capture_output=True, check=False).returncode:
                 time.sleep(0.01)
             with subprocess.Popen(["xjob", "watch", "spikes", "--json"], stdout=subprocess.PIPE) as watch:
                 delays = [(time.time() - json.loads(line)["value"]) * 1000 for line in watch.stdout or []]

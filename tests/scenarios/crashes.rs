@@ -162,7 +162,7 @@ fn every_part_is_killed_in_turn_and_nothing_is_lost_or_repeated() {
     let mut world = World::new(Log::Embedded);
     world.cluster = Nats::cluster();
     let mut site = Site::new(world, "", &["--cpus 2"; 3]);
-    let mut managers = vec![Daemon::start(&site, "xjob manager")];
+    let mut standby = Daemon::start(&site, "xjob manager");
     std::fs::write(site.path("load"), LOAD).unwrap();
     let loads = [site.start("sh load 2>>daemons"), site.start("sh load 2>>daemons")];
     let progress = |site: &Site| site.sorted("finished", site.sorted("finished", 0).len() + 8);
@@ -173,10 +173,10 @@ fn every_part_is_killed_in_turn_and_nothing_is_lost_or_repeated() {
             Daemon::start(&site, &format!("xjob agent --cpus 2 --name n{}", turn + 1))
         };
         progress(&site);
-        std::mem::swap(&mut site.manager, &mut managers[0]);
-        managers[0].end(SIGKILL);
+        std::mem::swap(&mut site.manager, &mut standby);
+        standby.end(SIGKILL);
         progress(&site);
-        managers[0] = Daemon::start(&site, "xjob manager");
+        standby = Daemon::start(&site, "xjob manager");
         site.world.cluster[turn].kill();
         progress(&site);
         site.world.cluster[turn].resume();
