@@ -32,6 +32,13 @@ pub struct Plan {
     /// Cancelled, or given up because of a dependency.
     pub dropped: RoaringBitmap,
     pub next_unit: UnitId,
+    /// The first that was placed since it last had none.
+    pub first_unit: UnitId,
+    /// The unit that judges the rules of job scope, and when the last one that did ended.
+    pub leader: UnitId,
+    pub led_until: Nanos,
+    /// By id: the text, or `None` if it was removed. Later units start with these.
+    pub rules: BTreeMap<String, Option<String>>,
     /// It need not wait for other jobs any more.
     pub released: bool,
     pub suspended: bool,
@@ -216,7 +223,16 @@ impl Plan {
             Body::JobWaiting { obstacle, detail } => {
                 self.obstacle = Some((*obstacle, detail.clone()))
             }
+            Body::RuleAdded { rule_id, rule } => {
+                _ = self.rules.insert(rule_id.clone(), Some(rule.clone()))
+            }
+            Body::RuleRemoved { rule_id } => _ = self.rules.insert(rule_id.clone(), None),
+            Body::UnitLeads {} => self.leader = *unit,
             Body::UnitsPlaced(placement) => {
+                if placement.leads {
+                    (self.first_unit, self.leader, self.led_until) =
+                        (self.next_unit, self.next_unit, *time);
+                }
                 for &Attempt { unit, rank, number } in &placement.attempts {
                     self.next_unit = self.next_unit.max(unit + 1);
                     self.attempts = self.attempts.max(number);
@@ -251,6 +267,7 @@ impl Plan {
     ) {
         let Some(Placed { rank, .. }) = self.live.remove(&unit) else { return };
         self.touched = time;
+        self.led_until = if unit == self.leader { time } else { self.led_until };
         self.pace = wall.map(|wall| self.pace.map_or(wall, |pace| pace - pace / 4 + wall / 4));
         let allowed = self.parts().find(|(ranks, _)| ranks.contains(&rank));
         let allowed = allowed.map_or(0, |(_, part)| part.demand.retries);

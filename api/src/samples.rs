@@ -71,13 +71,21 @@ pub(crate) fn read(log: &dyn Log, job: &JobState, detail: Detail) -> Result<Fold
 /// Most messages are a unit's totals, of which only the last counts, so the others are not fetched.
 fn read_changes(log: &dyn Log, job: JobId, after: Position, folds: &mut Folds) -> Result<()> {
     let totals = |&unit| Filter::unit(Stream::Samples, job, unit).about(Topic::Unit);
-    let lasts = log.newest(&folds.keys().map(totals).collect::<Vec<_>>())?;
+    let totals: Vec<_> = folds.keys().map(totals).collect();
+    let changes = |topic| -> xjob_store::Result<Vec<_>> {
+        let filter = Filter::job(Stream::Samples, job).about(topic);
+        replay::messages(log, filter, after)?.map(|found| Ok(found?.0)).collect()
+    };
+    // Side by side, as each mostly waits for the server.
+    let (lasts, changes) = std::thread::scope(|scope| {
+        let readers =
+            [Topic::Process, Topic::Metric].map(|topic| scope.spawn(move || changes(topic)));
+        (log.newest(&totals), readers.map(|reader| reader.join().expect("a reader does not panic")))
+    });
     let mut messages: Vec<_> =
-        lasts.iter().flatten().flat_map(|entry| Message::decode(&entry.payload)).collect();
-    for topic in [Topic::Process, Topic::Metric] {
-        for found in replay::messages(log, Filter::job(Stream::Samples, job).about(topic), after)? {
-            messages.push(found?.0);
-        }
+        lasts?.iter().flatten().flat_map(|entry| Message::decode(&entry.payload)).collect();
+    for some in changes {
+        messages.extend(some?);
     }
     messages.sort_by_key(|message| message.seq);
     for message in &messages {

@@ -1,11 +1,12 @@
 //! Acts on jobs as wholes: through a manager if they were submitted, else through their supervisors.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use xjob_aggregator::{JobState, State};
-use xjob_node::{Outage, now};
+use xjob_aggregator::{JobState, Reason, State};
+use xjob_node::{Outage, now, warn};
 use xjob_schemas::{Ask, Body, Message, Part, Request, UnitId};
 use xjob_store::Record;
 
@@ -129,6 +130,7 @@ fn await_answer(follower: &mut Follower, id: u64, deadline: Instant) -> Result<(
 
 fn await_effect(follower: &mut Follower, ask: &Ask) -> Result<()> {
     let deadline = Instant::now() + EFFECT;
+    let running: Vec<_> = follower.job.live_units().map(|(unit, _)| unit).collect();
     let is_done = |job: &JobState| {
         let status = job.status(now());
         let is_starting = job
@@ -149,6 +151,17 @@ fn await_effect(follower: &mut Follower, ask: &Ask) -> Result<()> {
             "some of its units have not done it yet; they will if they come back"
         );
         follower.refresh(true)?;
+    }
+    let units = running.iter().filter_map(|unit| follower.job.units.get(unit));
+    let lost: BTreeSet<_> = units
+        .filter(|unit| unit.status().reason == Some(Reason::Lost))
+        .map(|unit| &unit.spec.node)
+        .collect();
+    for node in lost {
+        warn(format_args!(
+            "job {} may still have processes on {node}, which has not answered",
+            follower.job.id
+        ));
     }
     Ok(())
 }

@@ -60,6 +60,12 @@ impl Service {
         ));
         Outage::ride(|| self.log().claim(&record))
             .with_context(|| format!("job {job} was not acknowledged"))?;
+        if let confined @ [_, ..] = &xjob_node::local::confinement(self.location())[..] {
+            xjob_node::warn(format_args!(
+                "the job will have {}, like the command that started this machine's queue; that lasts until the queue has been idle for 10 s",
+                confined.join(", ")
+            ));
+        }
         if let Err(error) = self.wake() {
             xjob_node::warn(format_args!("the job is queued, but {error:#}"));
         }

@@ -50,6 +50,12 @@ impl Clock {
     }
 }
 
+/// When the process that now has this id started.
+pub fn process_start(pid: Pid) -> Option<Nanos> {
+    let stat = crate::proc::Proc::mounted()?.stat(pid)?;
+    Some(Clock::start().of_start(crate::proc::ticks(stat.starttime)))
+}
+
 /// The CPU time of all threads that a process has had. `None` once it has been reaped.
 pub(crate) fn process_cpu(pid: Pid) -> Option<Nanos> {
     // What clock_getcpuclockid computes, without its second system call.

@@ -24,7 +24,7 @@ mod tree;
 mod wait;
 
 pub use cgroup::Cgroup;
-pub use clock::Clock;
+pub use clock::{Clock, process_start};
 pub use collector::{Collector, Notice};
 pub use enclosure::Enclosure;
 pub use node::{pressure as node_pressure, total_memory as node_memory};

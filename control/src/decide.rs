@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use xjob_aggregator::{JobState, Plan, State};
-use xjob_schemas::{After, Ask, Body, Obstacle, UnitEnded, Verb, When};
+use xjob_schemas::{After, Ask, Body, Obstacle, Request, UnitEnded, Verb, When};
 
 use crate::place::Floor;
 use crate::round::Round;
@@ -25,6 +25,7 @@ pub(crate) fn decide(cluster: &Cluster, manager: &Manager) -> Round {
         if answer(cluster, job, plan, &mut round) || report_losses(cluster, job, plan, &mut round) {
             continue;
         }
+        hand_over(cluster, job, plan, &mut round);
         let obstacle = match plan {
             _ if plan.pending.is_empty() => None,
             Plan { released: false, .. } => release(cluster, job, plan, manager, &mut round),
@@ -74,6 +75,32 @@ fn report_losses(cluster: &Cluster, job: &JobState, plan: &Plan, round: &mut Rou
         }
     }
     round.decisions.len() > before
+}
+
+/// So that rules of job scope outlast the unit that has been judging them.
+fn hand_over(cluster: &Cluster, job: &JobState, plan: &Plan, round: &mut Round) {
+    if plan.rules.is_empty()
+        || plan.spec.array.is_some()
+        || plan.cancelled
+        || plan.live.contains_key(&plan.leader)
+    {
+        return;
+    }
+    let mut started = plan.live.iter().filter(|(unit, _)| job.units.contains_key(unit));
+    let Some((&unit, node)) =
+        started.find_map(|(unit, placed)| Some((unit, cluster.nodes.get(&placed.node)?)))
+    else {
+        return;
+    };
+    let rules = job.units.range(plan.first_unit..).flat_map(|(_, unit)| &unit.rules);
+    let fired: BTreeSet<_> =
+        rules.filter(|(_, rule)| rule.firings > 0).map(|(id, _)| id.clone()).collect();
+    let request = Request::Lead { since: plan.led_until, fired: fired.into_iter().collect() };
+    round.about(job, unit, Body::UnitLeads {});
+    round.order(
+        node,
+        Body::UnitRequested { job: job.id, unit, id: job.id.bits() ^ u64::from(unit), request },
+    );
 }
 
 /// A job is given up as soon as one of those that it comes after has ended in the wrong way.

@@ -94,9 +94,9 @@ impl Manager {
     }
 
     /// One that has missed two reports gets no more work, long before it counts as silent.
-    pub(crate) fn can_use(&self, node: &Node) -> bool {
+    pub(crate) fn is_up(&self, node: &Node) -> bool {
         let heard = self.heard.get(&node_id(&node.spec.name));
-        !(node.drained || node.left || node.silent)
+        !(node.left || node.silent)
             && heard.is_some_and(|heard| self.now - heard < node.spec.timeout / 4)
     }
 

@@ -18,9 +18,13 @@ const PASSING: Nanos = 60 * SECOND;
 /// does not wait for a round.
 const AHEAD: Nanos = 100 * MILLISECOND;
 const MOST_AHEAD: Nanos = 128;
+/// For the rules in all the launches of units that start together, which must fit in one round.
+const RULES_BYTES: usize = 256 << 10;
 
 struct Room<'a> {
     node: &'a Node,
+    /// Also if it is drained: a job that is there may still add units that share its CPUs.
+    up: bool,
     usable: bool,
     /// For a job that has waited long.
     kept: bool,
@@ -56,7 +60,8 @@ impl<'a> Floor<'a> {
             let taken = uses.get(node.spec.name.as_str());
             Room {
                 node,
-                usable: manager.can_use(node) && !manager.is_overdue(node),
+                up: manager.is_up(node),
+                usable: manager.is_up(node) && !node.drained,
                 kept: false,
                 cpus: i64::from(node.spec.cpus) - taken.map_or(0, |taken| taken.cpus.into()),
                 memory_bytes: node.spec.memory_bytes - taken.map_or(0, |taken| taken.memory_bytes),
@@ -116,7 +121,12 @@ impl<'a> Floor<'a> {
         round: &mut Round,
     ) -> Option<(Obstacle, String)> {
         let siblings = guest.plan.live.values().filter(|placed| ranks.contains(&placed.rank));
-        let taken: HashSet<_> = siblings.filter_map(|placed| self.index(&placed.node)).collect();
+        let mut taken: HashSet<_> =
+            siblings.filter_map(|placed| self.index(&placed.node)).collect();
+        // Units that share their job's CPUs stay on its nodes, if it has enough of them.
+        if part.demand.cpus == 0 && guest.units.len() >= taken.len() + count {
+            taken.extend((0..self.rooms.len()).filter(|room| !guest.units.contains_key(room)));
+        }
         let rooms = self.choose(guest, part.demand, count, &taken);
         if rooms.len() < count {
             return Some(self.hindrance(guest, part.demand, count));
@@ -202,7 +212,7 @@ impl<'a> Floor<'a> {
             let cpus = Self::cpus_needed(guest, index, demand);
             let has_space = (cpus == 0 || (cpus <= room.cpus && !room.kept))
                 && demand.memory_bytes.is_none_or(|bytes| bytes <= room.memory_bytes);
-            if !room.usable || !has_space || taken.contains(&index) {
+            if !(room.usable || (room.up && cpus == 0)) || !has_space || taken.contains(&index) {
                 continue;
             }
             let used = |free: i64, all: i64| (1e6 * (1.0 - free as f64 / all as f64)) as u64;
@@ -215,7 +225,8 @@ impl<'a> Floor<'a> {
                 Policy::Random => self.random.u64(..),
             };
             let crowd = guest.units.get(&index).filter(|_| demand.cpus == 0);
-            ranked.push((cpus, crowd.copied(), by_policy, index));
+            let is_away = demand.cpus > 0 && count > 1 && !guest.units.contains_key(&index);
+            ranked.push((cpus, is_away, crowd.copied(), by_policy, index));
         }
         if ranked.len() > count {
             ranked.select_nth_unstable(count);
@@ -245,6 +256,13 @@ impl<'a> Floor<'a> {
     ) {
         let (node, plan) = (self.rooms[room].node, guest.plan);
         let attempt = |(rank, unit)| Attempt { unit, rank, number: plan.attempt_number(rank) };
+        let first_unit = if plan.live.is_empty() { plan.next_unit } else { plan.first_unit };
+        let leads = guest.next_unit == first_unit;
+        let mut space = RULES_BYTES / if part.one_per_node { part.count as usize } else { 1 };
+        let rules = plan.rules.clone().into_iter().take_while(|(id, text)| {
+            space = space.saturating_sub(id.len() + text.as_ref().map_or(0, String::len));
+            space > 0
+        });
         let attempts: Vec<_> = ranks.into_iter().zip(guest.next_unit..).map(attempt).collect();
         guest.next_unit += attempts.len() as u32;
         self.allowance -= attempts.len() as i64;
@@ -254,6 +272,7 @@ impl<'a> Floor<'a> {
             order: round.next_order(node),
             slot,
             attempts,
+            leads,
         };
         // The job's readers learn of a unit before it can start.
         round.about(guest.job, 0, Body::UnitsPlaced(placement.clone()));
@@ -263,6 +282,9 @@ impl<'a> Floor<'a> {
             recipe: part.recipe.clone(),
             time_limit: part.demand.time_limit,
             ranks: plan.ranks(),
+            memory_limit_bytes: slot.memory_bytes.or(plan.spec.main.demand.memory_bytes),
+            first_unit,
+            rules: rules.collect(),
         };
         round.order(node, Body::LaunchOrdered(launch));
     }

@@ -17,6 +17,7 @@ use nix::unistd::Pid;
 
 use crate::Inherited;
 use crate::exec::Exec;
+use crate::setting::Limit;
 
 pub(crate) struct Child {
     pub pid: Pid,
@@ -47,12 +48,13 @@ impl Child {
         inherited: &Inherited,
         output: Option<[PipeWriter; 2]>,
         birth: Birth,
+        limits: Vec<Limit>,
     ) -> Result<Self> {
         let (gate, held) = UnixStream::pair().context("cannot start a process")?;
         let mut exec =
             Exec::new(command, variables, *inherited, [gate.as_raw_fd(), held.as_raw_fd()])?;
         exec.output = output.as_ref().map(|pipes| pipes.each_ref().map(AsRawFd::as_raw_fd));
-        exec.own_session = birth != Birth::Plain;
+        (exec.own_session, exec.limits) = (birth != Birth::Plain, limits);
         let shares = birth == Birth::SharedMemory;
         // SAFETY: only `release` opens the gate or drops `exec`, and it waits for the gate to close.
         let pid = if shares { unsafe { exec.share_memory() } } else { exec.fork() };

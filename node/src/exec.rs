@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid, fork};
 
 use crate::Inherited;
+use crate::setting::Limit;
 
 /// Beside room for a copy of the argument list, which a script without `#!` needs.
 const STACK_BYTES: usize = 64 << 10;
@@ -39,6 +40,7 @@ pub(crate) struct Exec {
     gate: [RawFd; 2],
     pub output: Option<[RawFd; 2]>,
     pub own_session: bool,
+    pub limits: Vec<Limit>,
     stack: Vec<u128>,
 }
 
@@ -61,6 +63,7 @@ impl Exec {
             gate,
             output: None,
             own_session: false,
+            limits: Vec::new(),
             stack: Vec::with_capacity(STACK_BYTES / size_of::<u128>() + command.len()),
         }))
     }
@@ -105,6 +108,9 @@ impl Exec {
             }
             if self.own_session {
                 libc::setsid();
+            }
+            for &(resource, soft, hard) in &self.limits {
+                let _ = nix::sys::resource::setrlimit(resource, soft, hard);
             }
             self.inherited.restore();
             libc::execvpe(arguments[0], arguments.as_ptr(), self.environment.pointers.as_ptr());

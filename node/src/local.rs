@@ -7,6 +7,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use xjob_store::{Location, make_folder};
 
+use crate::setting::Bounds;
+
+const BOUNDS: &str = "manager.bounds";
 /// Past this, the file of their complaints starts again.
 const COMPLAINT_BYTES: u64 = 1 << 20;
 
@@ -54,8 +57,23 @@ impl Presence {
             return Ok(None);
         }
         lock.lock_shared()?;
+        if role == Role::Manager {
+            let bounds = rmp_serde::to_vec(&alone.then(Bounds::own))?;
+            let _ = xjob_store::replace_file(&location.companions().join(BOUNDS), &bounds);
+        }
         Ok(Some(Self(lock)))
     }
+}
+
+/// How a manager that was started on demand, and so every job under it, is more confined than this process.
+pub fn confinement(location: &Location) -> Vec<String> {
+    let saved = std::fs::read(location.companions().join(BOUNDS)).unwrap_or_default();
+    let bounds = rmp_serde::from_slice::<Option<Bounds>>(&saved).ok().flatten();
+    let mut tighter = bounds.iter().flat_map(Bounds::tighter_than_own).collect::<Vec<_>>();
+    if !tighter.is_empty() && !Role::Manager.is_taken(location).unwrap_or(false) {
+        tighter.clear();
+    }
+    tighter
 }
 
 /// Starts one in the background if the log is embedded and has none.

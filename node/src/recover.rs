@@ -5,12 +5,19 @@ use std::fs::File;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
-use xjob_schemas::{Body, Filter, JobId, Message, Stream, Topic, UnitEnded, UnitId, socket_name};
+use xjob_aggregator::UnitFold;
+use xjob_collectors::process_start;
+use xjob_schemas::{
+    Body, Filter, JobId, LiveProcess, MILLISECOND, Message, Nanos, Stream, Topic, UnitEnded,
+    UnitId, socket_name,
+};
 use xjob_store::{Location, Log, Record, Result, SpoolFolder, SpoolName};
 
 use crate::{limits, local, now, replay};
 
 const STRAY_SWEEPS: usize = 20;
+/// The kernel gives a start in ticks, and a first process is dated from when it was let go.
+const SAME_START: Nanos = 100 * MILLISECOND;
 const RETRY: Duration = Duration::from_millis(500);
 /// After this the spools wait for the next command.
 const GIVE_UP: Duration = Duration::from_secs(24 * 3600);
@@ -54,13 +61,20 @@ pub(crate) fn abandon(log: &dyn Log, job: JobId, unit: UnitId) -> Result<()> {
     if has_ended {
         return Ok(());
     }
+    let fold = started.map(|(writer, _)| replay::live(log, job, unit, writer)).transpose()?;
+    for LiveProcess { record, .. } in fold.iter().flat_map(UnitFold::living) {
+        if process_start(record.pid)
+            .is_some_and(|start| (start - record.started).abs() < SAME_START)
+        {
+            let _ = kill(nix::unistd::Pid::from_raw(record.pid as i32), Signal::SIGKILL);
+        }
+    }
     kill_strays(job, unit);
-    let report = started
-        .map(|(writer, time)| replay::live(log, job, unit, writer).map(|fold| fold.report(time)));
-    claim_lost(log, job, unit, report.transpose()?.unwrap_or_default())
+    let report = fold.zip(started).map(|(fold, (_, time))| fold.report(time));
+    claim_lost(log, job, unit, report.unwrap_or_default())
 }
 
-/// They have no common ancestor any more, and are known by the socket in their environment.
+/// Those that the log has not heard of are known by the socket in their environment.
 fn kill_strays(job: JobId, unit: UnitId) {
     let socket = socket_name(job, unit, 0);
     let mark = format!("{}={}", crate::SOCKET_VARIABLE, socket.trim_end_matches('0'));

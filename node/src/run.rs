@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use nix::unistd::{SysconfVar, User, getuid, sysconf};
 use xjob_aggregator::JobState;
 use xjob_collectors::{Cgroup, Clock, Collector, Options};
-use xjob_schemas::{Body, Exit, JobCreated, Metric, Nanos, Tracker, UnitStarted};
+use xjob_schemas::{Body, Exit, JobCreated, Metric, Nanos, Tracker, UnitId, UnitStarted};
 use xjob_store::{Location, SpoolName};
 
 use crate::capture::Capture;
@@ -18,6 +18,7 @@ use crate::journal::Journal;
 use crate::limits::Limits;
 use crate::outlet::Outlet;
 use crate::seat::Seat;
+use crate::setting::Limit;
 use crate::signals::Signals;
 use crate::supervisor::{Parts, Supervisor};
 use crate::{Inherited, Outbox, warn};
@@ -81,6 +82,9 @@ pub(crate) struct Berth {
     /// It shares its rules with any other units of the job; and it runs those of job scope.
     pub shared: bool,
     pub leads: bool,
+    /// Those before it belong to an earlier run of the job.
+    pub first_unit: UnitId,
+    pub soft_limits: Vec<Limit>,
     pub variables: Vec<(&'static str, OsString)>,
     /// How much of its output goes in the log.
     pub output_bytes: Option<u64>,
@@ -121,6 +125,8 @@ impl Run {
             task: None,
             shared: seat.units != Some(1),
             leads: seat.unit == 0,
+            first_unit: 0,
+            soft_limits: Vec::new(),
             variables: Vec::new(),
             output_bytes: None,
             limits: Limits::default(),
@@ -180,8 +186,14 @@ impl Run {
                         (_, Tracker::Ptrace, _) | (.., Some(_)) => Birth::OwnSession,
                         _ => Birth::SharedMemory,
                     };
-                let child =
-                    Child::hold(command, &berth.variables, inherited, captured.or(matched), birth)?;
+                let child = Child::hold(
+                    command,
+                    &berth.variables,
+                    inherited,
+                    captured.or(matched),
+                    birth,
+                    std::mem::take(&mut berth.soft_limits),
+                )?;
                 if !berth.has_agent() {
                     signals.add_witness();
                 }

@@ -3,6 +3,8 @@
 //! A key names a series of jobs whose ids every supervisor can work out. A unit takes a seat in
 //! the newest with a write-once claim. If that job is full or over, the next in the series begins.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 use xjob_schemas::{Body, Filter, JobId, Message, Stream, Topic, UnitId, stable_hash};
 use xjob_store::{Claim, Location, Log, Position, Record};
@@ -77,7 +79,9 @@ impl Series<'_> {
     fn seats_taken(&self, log: &dyn Log, index: u64) -> xjob_store::Result<usize> {
         let seats =
             Filter { topic: Some(Topic::Seat), ..Filter::job(Stream::Events, self.job(index)) };
-        log.replay(seats, Position::START)?.try_fold(0, |count, seat| seat.map(|_| count + 1))
+        // A claim that lost may be stored too.
+        let units = replay::messages(log, seats, Position::START)?.map(|found| Ok(found?.0.unit));
+        Ok(units.collect::<xjob_store::Result<HashSet<_>>>()?.len())
     }
 
     /// Found by doubling and halving, as a key may have been used thousands of times.

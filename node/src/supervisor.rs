@@ -215,6 +215,10 @@ impl<'a> Supervisor<'a> {
     }
 
     fn set_suspended(&mut self, now: Nanos, suspended: bool) {
+        if !suspended {
+            // Also if a signal stopped them.
+            self.signal_all(now, libc::SIGCONT, false);
+        }
         if self.is_ending() || std::mem::replace(&mut self.suspended, suspended) == suspended {
             return;
         }
@@ -224,7 +228,6 @@ impl<'a> Supervisor<'a> {
             (0..2).for_each(|_| self.signal_all(self.parts.clock.now(), libc::SIGSTOP, false));
             self.announce(Body::UnitSuspended {}, State::Suspended);
         } else {
-            self.signal_all(now, libc::SIGCONT, false);
             self.announce(Body::UnitResumed {}, State::Running);
         }
     }

@@ -1,5 +1,7 @@
 //! What users submit and ask, what managers decide, and what agents say of their nodes.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Body, JobId, Nanos, UnitId, WriterId, stable_hash};
@@ -175,6 +177,8 @@ pub struct Placement {
     pub order: u64,
     pub slot: Slot,
     pub attempts: Vec<Attempt>,
+    /// The job had no other unit, so this one judges the rules of job scope.
+    pub leads: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -185,6 +189,12 @@ pub struct Launch {
     pub time_limit: Option<Nanos>,
     /// How many ranks the job has.
     pub ranks: u32,
+    /// The slot's; or the job's, for a unit that shares its job's memory.
+    pub memory_limit_bytes: Option<i64>,
+    /// Those before it belong to an earlier run.
+    pub first_unit: UnitId,
+    /// The job's rules by id, as they now stand: the text, or `None` if removed.
+    pub rules: BTreeMap<String, Option<String>>,
 }
 
 /// What all of a job's units on a node are to do.

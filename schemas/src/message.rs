@@ -95,6 +95,8 @@ bodies! {
     "job_released" Events Plan JobReleased { failure: Option<String> },
     "job_waiting" Events Plan JobWaiting { obstacle: Obstacle, detail: String },
     "units_placed" Events Plan UnitsPlaced(Placement),
+    /// The unit that judged the rules of job scope has ended, and this one takes over.
+    "unit_leads" Events Plan UnitLeads {},
     /// Its agent will not start it. With `again` that is no failure, and it is placed anew.
     "unit_refused" Events Unit UnitRefused { cause: String, again: bool },
     "node_joined" Events Node NodeJoined(NodeJoined),

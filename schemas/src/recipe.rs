@@ -1,5 +1,6 @@
 //! The blobs that say how to start a submitted command. They may hold secrets, so events only name them.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
@@ -33,6 +34,8 @@ pub struct Recipe {
     pub directory: Bytes,
     pub environment: BlobId,
     pub umask: u32,
+    /// Soft limits by name, such as `nofile`.
+    pub limits: BTreeMap<String, u64>,
     pub array: Option<Indices>,
     /// Pages of `--each-line`, each a list of lines, with the rank of its first.
     pub lines: Vec<(Rank, BlobId)>,

@@ -48,6 +48,11 @@ pub enum Request {
         signal: i32,
         pid: u32,
     },
+    /// Judge the rules of job scope from then on. Those that have `fired` do not again for earlier values.
+    Lead {
+        since: Nanos,
+        fired: Vec<String>,
+    },
     Cancel {},
     Suspend {},
     Resume {},

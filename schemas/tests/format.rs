@@ -198,6 +198,7 @@ fn control_examples() -> Vec<Body> {
         order: 6,
         slot: Slot { id: 2, cpus: 2, memory_bytes: Some(1 << 30) },
         attempts: vec![Attempt { unit: 2, rank: 1, number: 1 }],
+        leads: true,
     };
     let placed = Body::UnitsPlaced(placement.clone());
     vec![
@@ -219,6 +220,7 @@ fn control_examples() -> Vec<Body> {
         Body::JobReleased { failure: None },
         Body::JobWaiting { obstacle: Obstacle::StartRate, detail: "it is in line".into() },
         placed,
+        Body::UnitLeads {},
         Body::UnitRefused { cause: "its agent was restarted".into(), again: true },
         Body::NodeJoined(NodeJoined {
             name: "n1".into(),
@@ -238,6 +240,9 @@ fn control_examples() -> Vec<Body> {
             recipe: "ab12".into(),
             time_limit: Some(SECOND),
             ranks: 5,
+            memory_limit_bytes: Some(1 << 30),
+            first_unit: 2,
+            rules: [("0a1b2c3d".into(), Some("loss < 1".into()))].into(),
         }),
         Body::JobOrdered { job, verb: Verb::Cancel },
         Body::UnitRequested {
@@ -266,6 +271,7 @@ fn a_stored_recipe_reads_unchanged() {
         directory: Bytes(b"/src".into()),
         environment: "ab12".into(),
         umask: 0o22,
+        limits: [("nofile".into(), 1024)].into(),
         lines: vec![(0, "cd34".into())],
         output_bytes: 4096,
         interval: SECOND,

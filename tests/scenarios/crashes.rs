@@ -66,6 +66,24 @@ fn a_dead_supervisors_attempt_is_lost(world: World) {
     }
 }
 
+#[test]
+fn a_dead_supervisor_leaves_no_process_that_it_had_seen() {
+    let site = Site::of_one(World::new(Log::Embedded), 1);
+    site.submit("-- sh -c 'setsid env -i sleep 100 & wait'");
+    let job = site.last_when("its child", |job| job["units"][0]["processes"][1]["name"] == "sleep");
+    site.sh(&format!("kill -9 {}; xjob wait last", job["units"][0]["supervisor_pid"]));
+    wait_for("it to end", || (!is_alive(&processes(&job)[1]["pid"])).then_some(()));
+}
+
+#[test]
+fn a_cancel_names_the_node_that_does_not_answer() {
+    let mut site = Site::new(World::new(Log::Embedded), "", &["--timeout 5s"]);
+    site.submit("-- gate never");
+    site.until("last", "state", "running");
+    site.agents[0].end(SIGTERM);
+    site.sh("xjob cancel last").says(0, "may still have processes on n1");
+}
+
 fn a_silent_node_loses_its_attempts_and_stops_them_when_it_returns(world: World) {
     let site = Site::new(world, "", &["--cpus 2 --timeout 3s", "--cpus 2"]);
     site.sh("xjob nodes drain n2").ok();

@@ -13,6 +13,8 @@ on_both_logs!(
     a_cancel_leaves_no_process,
     a_queued_job_can_be_changed,
     job_scope_metrics_and_rules_span_nodes,
+    job_scope_rules_outlast_the_first_unit,
+    rules_follow_a_job_into_later_units_and_old_values_do_not,
 );
 
 fn three(world: World) -> Site {
@@ -117,6 +119,10 @@ fn a_suspended_job_stands_still(world: World) {
     wait_for("them to stop", || all_are(true));
     assert_eq!(site.sh("xjob resume last && xjob status last").ok().out, "running\n");
     wait_for("them to go on", || all_are(false));
+    site.sh("xjob signal last STOP").ok();
+    wait_for("a signal to stop them", || all_are(true));
+    site.sh("xjob resume last").ok();
+    wait_for("them to go on again", || all_are(false));
     site.sh("xjob suspend last && xjob cancel last").ok();
     assert!(!pids.iter().any(is_alive));
 }
@@ -166,4 +172,44 @@ fn job_scope_metrics_and_rules_span_nodes(world: World) {
         ran.err
     );
     assert_eq!(site.events("rule_fired").len(), 1);
+}
+
+fn job_scope_rules_outlast_the_first_unit(world: World) {
+    let site = three(world);
+    let unit = "xjob metric add n --type counter --scope job; xjob metric set n 1; gate go$XJOB_RANK; \
+        [ $XJOB_RANK = 1 ] || exit 0; xjob metric set n 1; xjob metric set loss 0 --scope job; gate never";
+    site.submit(&format!("--nodes 2 --on 'n > 1' --on 'loss < 1 => cancel' -- sh -c '{unit}'"));
+    site.sh("xjob watch last --once && touch go0").ok();
+    site.last_when("the first to end", |job| job["units"][0]["state"] == "done");
+    site.open("go1");
+    site.until("last", "state", "cancelled");
+    assert_eq!(column(&site.events("rule_fired"), "rule"), json!(["n > 1", "loss < 1 => cancel"]));
+}
+
+fn rules_follow_a_job_into_later_units_and_old_values_do_not(world: World) {
+    let site = three(world);
+    let attempts = "case $XJOB_ATTEMPT in 1) gate go; exit 1;; 2) xjob metric set loss 0 --scope job;; \
+        3) xjob spawn -- xjob metric set loss 7 --scope job;; esac; gate never";
+    site.submit(&format!("--retries 1 --on 'loss == 0' -- sh -c '{attempts}'"));
+    site.until("last", "state", "running");
+    site.sh(
+        "xjob rule add last 'loss < 9 => cancel' && xjob rule remove last 'loss == 0' && touch go",
+    )
+    .ok();
+    site.until("last", "state", "cancelled");
+    site.sh("xjob rerun last --wait");
+    assert_eq!(column(&site.events("rule_fired"), "value"), json!([0, 7]));
+}
+
+#[test]
+fn spawned_units_share_their_jobs_nodes_and_memory() {
+    let site = Site::new(World::new(Log::Embedded), "", &["--cpus 2 --mem 1G"; 3]);
+    site.submit("--nodes 2 --mem 700M -- sh -c 'echo $XJOB_NODE >>own; gate never'");
+    let own = site.sorted("own", 2);
+    let spawn = "xjob spawn last --one-per-node -- sh -c 'echo $XJOB_NODE >>each'";
+    assert_eq!(site.sh(&format!("xjob nodes drain {} && {spawn}", own[0])).ok().err, "");
+    assert_eq!(site.sorted("each", 2), own);
+    let job = site.last_when("all four", |job| list(&job["units"]).len() == 4);
+    assert_eq!(job["units"][3]["cgroup"]["memory_limit_bytes"], 700 << 20);
+    site.sh("xjob spawn last --cpus 50 -- true").says(0, "can never run");
 }

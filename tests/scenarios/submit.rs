@@ -46,6 +46,15 @@ fn a_local_queue_goes_on_after_its_manager_and_agent_are_killed() {
 }
 
 #[test]
+fn a_job_has_its_submitters_soft_limits_and_hears_of_an_earlier_ones_bounds() {
+    let world = World::new(Log::Embedded);
+    world.sh("ulimit -Sn 99; ulimit -t 500; nice -n 5 xjob submit --wait -q -- true").ok();
+    let ran = world.sh("ulimit -Sn 321; xjob submit --wait -q -- sh -c 'ulimit -Sn >seen'").ok();
+    assert_eq!(world.read("seen"), "321\n");
+    assert!(ran.err.contains("will have a cpu limit of 500, niceness "), "{}", ran.err);
+}
+
+#[test]
 fn submissions_at_once_to_a_new_log_all_run_once() {
     let world = World::new(Log::Embedded);
     world.sh(r#"for i in $(seq 10 39); do xjob submit --tag t -- sh -c "echo $i >>ran" & done; wait"#).ok();

@@ -41,6 +41,9 @@ pub(crate) fn server(args: ServerArgs, out: &mut dyn Write) -> Result<()> {
             "--listen is for the nats-server that this starts when XJOB_URL is not set"
         );
     }
+    if location.open().is_err_and(|error| error.may_pass()) {
+        xjob_node::warn("XJOB_URL is set, so no nats-server is started; unset it to have one");
+    }
     drop(Outage::open(&location)?);
     crate::complain(&format!("managing {location}; to submit, and to join a node:"));
     writeln!(out, "export XJOB_URL={url}\nxjob agent")?;

@@ -55,6 +55,8 @@ pub(crate) fn logs(args: LogsArgs, out: &mut dyn Write) -> Result<()> {
             writeln!(out, "{}", json!({"time": time, "unit": unit, "task": task, "stream": pipe, "dropped_bytes": dropped, "text": text}))?;
             return Ok(out.flush()?);
         } else if dropped > 0 {
+            // The cut is seldom at the end of a line.
+            io::stderr().write_all(b"\n")?;
             warn(format_args!("{} of {name}'s output were left out here; see --log-limit", text::bytes(Some(dropped as i64))));
         }
         if !is_mixed && !args.label {

@@ -50,6 +50,7 @@ fn here(command: &[OsString], recipe: Recipe) -> Result<(Part, Ingredients)> {
         command: command.iter().cloned().map(Bytes::from).collect(),
         directory: directory.into_os_string().into(),
         umask: mask.bits(),
+        limits: xjob_node::soft_limits(),
         ..recipe
     };
     let environment =
@@ -219,10 +220,25 @@ pub(crate) fn spawn(args: SpawnArgs) -> Result<()> {
     let part = Part {
         count: args.count.unwrap_or(if args.one_per_node { nodes.len().max(1) as u32 } else { 1 }),
         one_per_node: args.one_per_node,
-        demand: demand(&args.demand, Demand { cpus: 0, ..plan.spec.main.demand }),
+        demand: demand(
+            &args.demand,
+            Demand { cpus: 0, memory_bytes: None, ..plan.spec.main.demand },
+        ),
         ..part
     };
-    service.spawn(&job, part, ingredients)
+    service.spawn(&job, part, ingredients)?;
+    // Its job may be holding what they wait for, and waiting for them.
+    let began = std::time::Instant::now();
+    let job = service.wait(job.id, |job| {
+        let is_open = job
+            .plan
+            .as_ref()
+            .is_some_and(|plan| !plan.pending.is_empty() && plan.obstacle.is_none());
+        if is_open && began.elapsed().as_millis() < 500 { Continue(()) } else { Break(()) }
+    })?;
+    let obstacle = job.plan.filter(|plan| !plan.pending.is_empty()).and_then(|plan| plan.obstacle);
+    obstacle.into_iter().for_each(|(_, detail)| warn(format_args!("the new units wait: {detail}")));
+    Ok(())
 }
 
 pub(crate) fn update(args: UpdateArgs) -> Result<()> {

@@ -80,7 +80,7 @@ impl Blobs {
                     .cloned(),
                 None => None,
             };
-            let &Launch { job, time_limit, ranks, .. } = launch;
+            let &Launch { job, time_limit, ranks, memory_limit_bytes, first_unit, .. } = launch;
             let (slot, recipe) = (launch.placement.slot, Some(blobs.clone()));
             starts.push(Order::Start(Start {
                 job,
@@ -88,6 +88,9 @@ impl Blobs {
                 slot,
                 time_limit,
                 ranks,
+                memory_limit_bytes,
+                first_unit,
+                rules: launch.rules.clone(),
                 line,
                 recipe,
             }));

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use xjob_aggregator::Sequence;
-use xjob_schemas::{Body, Filter, Message, MetricType, Nanos, Scope, Stream, Topic};
+use xjob_schemas::{Body, Filter, Message, MetricType, Nanos, Scope, Stream, Topic, UnitId, Value};
 use xjob_store::{Location, Position, Result, SpoolName};
 
 use super::mailbox::{Mail, Postman};
@@ -27,29 +27,41 @@ pub(super) fn follow_requests(location: Location, unit: SpoolName, postman: Post
     });
 }
 
-/// Of the values before `since`, only those of counters are wanted.
-pub(super) fn follow_siblings(location: Location, unit: SpoolName, since: Nanos, postman: Postman) {
-    let (filter, mut sequence) = (
-        Filter { topic: Some(Topic::Metric), ..Filter::job(Stream::Samples, unit.job) },
-        Sequence::default(),
-    );
+pub(super) struct Siblings {
+    pub first_unit: UnitId,
+    /// Of the values before it, only those of counters are wanted.
+    pub since: Nanos,
+    /// The unit's own are wanted up to here.
+    pub own_until: Nanos,
+}
+
+pub(super) fn follow_siblings(
+    location: Location,
+    unit: SpoolName,
+    wanted: Siblings,
+    postman: Postman,
+) {
+    let filter = Filter::job(Stream::Samples, unit.job).about(Topic::Metric);
+    let mut sequence = Sequence::default();
     follow(location, filter, move |message| {
-        let is_news = message.unit != unit.unit && sequence.admit(&message);
+        let is_news = message.unit >= wanted.first_unit && sequence.admit(&message);
         let (true, Body::MetricSamples(pushed)) = (is_news, message.body) else { return };
         for series in pushed.series {
-            if let Some(definition) = pushed
-                .definitions
-                .get(series.metric)
-                .filter(|definition| definition.scope == Scope::Job)
-            {
-                let wanted = |&(time, _): &(Nanos, _)| {
-                    time >= since || definition.kind == MetricType::Counter
-                };
-                postman.post(Mail::Overheard(
-                    message.unit,
-                    definition.clone(),
-                    series.times.into_iter().zip(series.values).filter(wanted).collect(),
-                ));
+            let definition = pushed.definitions.get(series.metric);
+            let Some(definition) = definition.filter(|it| it.scope == Scope::Job) else { continue };
+            let (is_own, is_counter) =
+                (message.unit == unit.unit, definition.kind == MetricType::Counter);
+            let is_wanted = |&(time, _): &(Nanos, _)| {
+                (time >= wanted.since || is_counter) && (!is_own || time <= wanted.own_until)
+            };
+            // The unit adds its own part of a counter itself.
+            let share = |(time, value)| {
+                (time, if is_own && is_counter { Value::Integer(0) } else { value })
+            };
+            let values: Vec<_> =
+                series.times.into_iter().zip(series.values).filter(is_wanted).map(share).collect();
+            if !values.is_empty() {
+                postman.post(Mail::Overheard(message.unit, definition.clone(), values));
             }
         }
     });

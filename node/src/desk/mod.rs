@@ -75,6 +75,9 @@ pub(crate) struct Desk {
     shared: bool,
     /// It leads such a job, and has yet to follow the others' values.
     deaf: bool,
+    first_unit: UnitId,
+    /// If it has taken the lead over: from when, and which rules had fired by then.
+    heir: Option<(Nanos, Vec<String>)>,
     /// For each rule that has sent a signal: when, and which unit's firing it was.
     signalled: HashMap<String, (Nanos, UnitId)>,
     /// What `memory > 80%` is a part of.
@@ -114,6 +117,8 @@ impl Desk {
             name,
             shared: berth.shared,
             deaf: berth.shared && berth.leads,
+            first_unit: berth.first_unit,
+            heir: None,
             location: location.clone(),
             signalled: HashMap::new(),
             actions: Actions::new(name, inherited, mailbox.postman()),
@@ -229,9 +234,16 @@ impl Desk {
                     }
                 }
                 Mail::Request(id, request) => self.answer_in_log(unit, Some(id), request),
-                Mail::Overheard(from, definition, values) => values
-                    .iter()
-                    .for_each(|(time, value)| self.watch.overhear(from, &definition, *time, value)),
+                Mail::Overheard(from, definition, values) => {
+                    values.iter().for_each(|(time, value)| {
+                        self.watch.overhear(from, &definition, *time, value)
+                    });
+                    if let Some((since, before)) = &self.heir {
+                        self.watch.rules.fired.retain(|fired| {
+                            fired.time >= *since || !before.contains(&fired.firing.rule_id)
+                        });
+                    }
+                }
                 Mail::ActionDone(id, outcome) => {
                     self.watch.events.extend(self.actions.done(id, outcome))
                 }

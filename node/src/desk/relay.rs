@@ -33,7 +33,9 @@ pub(super) fn relay(
             && other.rule_id == firing.rule_id
         {
             leader.take_if(|&mut (unit, time)| {
-                unit == message.unit || entry.stored - time >= TOGETHER
+                let is_of_earlier_run =
+                    job.plan.as_ref().is_some_and(|plan| unit < plan.first_unit);
+                unit == message.unit || is_of_earlier_run || entry.stored - time >= TOGETHER
             });
             let &mut (unit, _) = leader.get_or_insert((message.unit, entry.stored));
             if (message.unit, other.number) == (own.unit, firing.number) {

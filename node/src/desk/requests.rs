@@ -41,6 +41,10 @@ impl Desk {
                 return Err(crate::HAS_ENDED.into());
             }
             Request::Flush {} => {}
+            Request::Lead { since, fired } => {
+                (self.watch.defers, self.heir) = (false, Some((since, fired)));
+                self.listen(since, now);
+            }
             Request::Cancel {} => self.orders.push(Order::Cancel),
             Request::Suspend {} => self.orders.push(Order::Suspend(true)),
             Request::Resume {} => self.orders.push(Order::Suspend(false)),
@@ -127,6 +131,12 @@ impl Desk {
         Ok(Reply::Done)
     }
 
+    /// To the values of job scope. It has not judged its own before `own_until`.
+    fn listen(&self, since: Nanos, own_until: Nanos) {
+        let wanted = inbox::Siblings { first_unit: self.first_unit, since, own_until };
+        inbox::follow_siblings(self.location.clone(), self.name, wanted, self.mailbox.postman());
+    }
+
     /// Adding a rule that is there changes nothing. It is to see the other units' values from `since`.
     pub(super) fn add_rule(
         &mut self,
@@ -148,7 +158,7 @@ impl Desk {
             rule.threshold = Threshold::Number(part * whole as f64);
         }
         if !is_built_in(&metric) && std::mem::take(&mut self.deaf) {
-            inbox::follow_siblings(self.location.clone(), self.name, since, self.mailbox.postman());
+            self.listen(since, Nanos::MIN);
         }
         let distribution = unit
             .journal

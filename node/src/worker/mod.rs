@@ -5,6 +5,7 @@ mod link;
 pub(crate) mod wire;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use xjob_collectors::Options;
+use xjob_expr::{Action, Rule};
 use xjob_schemas::{Body, Bytes, Environment, Message, Recipe, WriterId};
 use xjob_store::{Location, Record};
 
@@ -24,7 +26,7 @@ use crate::outlet::Outlet;
 use crate::run::Berth;
 use crate::seat::Seat;
 use crate::signals::Signals;
-use crate::{Inherited, LeftoverPolicy, Run, Subject};
+use crate::{Inherited, LeftoverPolicy, Run, Subject, setting};
 pub(crate) use link::Link;
 use wire::{Premises, Start};
 
@@ -125,7 +127,18 @@ impl Worker {
 
     /// Whether processes were left behind. An error means that the command was not started.
     fn run(&mut self, start: Start, inherited: &Inherited) -> Result<bool> {
-        let Start { job, attempt, slot, time_limit, ranks, line, recipe } = start;
+        let Start {
+            job,
+            attempt,
+            slot,
+            time_limit,
+            ranks,
+            memory_limit_bytes,
+            first_unit,
+            rules,
+            line,
+            recipe,
+        } = start;
         recipe.into_iter().for_each(|recipe| self.adopt(recipe));
         let blobs = self.recipe.clone();
         let task = blobs.as_ref().and_then(|blobs| blobs.0.array.as_ref()?.of(attempt.rank));
@@ -137,7 +150,7 @@ impl Worker {
         let argument = |word: &Bytes| {
             OsString::from(line.as_ref().filter(|_| word.0 == b"{}").unwrap_or(word))
         };
-        let run = plan(recipe, recipe.command.iter().map(argument).collect())?;
+        let run = plan(recipe, recipe.command.iter().map(argument).collect(), &rules)?;
         let numbers = [
             ("XJOB_ATTEMPT", Some(attempt.number)),
             ("XJOB_CPUS", Some(slot.cpus.max(1))),
@@ -160,12 +173,14 @@ impl Worker {
             attempt: attempt.number,
             task,
             shared: task.is_none(),
-            leads: task.is_some() || attempt.rank == 0,
+            leads: task.is_some() || attempt.unit == first_unit,
+            first_unit,
+            soft_limits: setting::soft_limits_from(&recipe.limits),
             variables: numbers
                 .chain(line.as_ref().map(|line| ("XJOB_LINE", line.into())))
                 .collect(),
             output_bytes: Some(recipe.output_bytes),
-            limits: Limits::new(time_limit, slot.memory_bytes),
+            limits: Limits::new(time_limit, memory_limit_bytes),
         };
         self.signals.forget();
         let link = self.link.clone();
@@ -176,7 +191,22 @@ impl Worker {
     }
 }
 
-fn plan(recipe: &Recipe, command: Vec<OsString>) -> Result<Run> {
+/// Those that it was submitted with and that were added since, less those that were removed.
+fn rules(recipe: &Recipe, since: &BTreeMap<String, Option<String>>) -> Result<Vec<Rule>> {
+    let mut rules =
+        recipe.rules.iter().map(|rule| rule.parse()).collect::<Result<Vec<Rule>, _>>()?;
+    rules.retain(|rule| since.get(&rule.id) != Some(&None));
+    // The log has only a part of a webhook's address.
+    let added = since.values().flatten().filter_map(|text| text.parse::<Rule>().ok());
+    rules.extend(added.filter(|rule| !matches!(rule.action, Some(Action::Webhook(_)))));
+    Ok(rules)
+}
+
+fn plan(
+    recipe: &Recipe,
+    command: Vec<OsString>,
+    since: &BTreeMap<String, Option<String>>,
+) -> Result<Run> {
     anyhow::ensure!(!command.is_empty(), "it has no command");
     Ok(Run {
         subject: Subject::Command(command),
@@ -187,7 +217,7 @@ fn plan(recipe: &Recipe, command: Vec<OsString>) -> Result<Run> {
         tracking: Options { tracker: recipe.tracker, process_counters: recipe.process_counters },
         key: None,
         units: None,
-        rules: recipe.rules.iter().map(|rule| rule.parse()).collect::<Result<_, _>>()?,
+        rules: rules(recipe, since)?,
         patterns: recipe
             .patterns
             .iter()

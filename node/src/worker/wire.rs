@@ -1,5 +1,6 @@
 //! What an agent and its supervisors say to each other: MessagePack, each message led by its length.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -30,6 +31,9 @@ pub(crate) struct Start {
     pub slot: Slot,
     pub time_limit: Option<Nanos>,
     pub ranks: u32,
+    pub memory_limit_bytes: Option<i64>,
+    pub first_unit: UnitId,
+    pub rules: BTreeMap<String, Option<String>>,
     pub line: Option<Bytes>,
     /// Left out if it is that of the supervisor's unit before.
     pub recipe: Option<Arc<(Recipe, Environment)>>,
