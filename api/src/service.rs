@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -39,11 +40,13 @@ pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 pub struct Service {
     location: Location,
     log: Box<dyn Log>,
+    /// The job that it has just submitted, which can be followed without being looked up.
+    pub(crate) submitted: Mutex<Option<(JobState, Position)>>,
 }
 
 impl Service {
     pub fn open(location: Location) -> Result<Self> {
-        let service = Self { log: location.open()?, location };
+        let service = Self { log: location.open()?, location, submitted: Mutex::default() };
         if let Err(error) = recover(&service.location.spools(), &*service.log) {
             warn(format_args!("some records wait in a spool: {error}"));
         }
@@ -103,7 +106,11 @@ impl Service {
 
     /// Compact, and with a position from which to follow it.
     pub(crate) fn brief(&self, id: JobId) -> Result<(JobState, Position)> {
-        if let Some(found) = self.read_short(id)? {
+        let submitted =
+            self.submitted.lock().ok().and_then(|mut last| last.take_if(|(job, _)| job.id == id));
+        if let Some(found) =
+            submitted.map_or_else(|| self.read_short(id), |found| Ok(Some(found)))?
+        {
             return Ok(found);
         }
         let catalog = self.catalog()?;

@@ -1,9 +1,10 @@
 //! Puts a job in the queue.
 
 use anyhow::{Context, Result};
+use xjob_aggregator::JobState;
 use xjob_node::{Outage, now};
 use xjob_schemas::{BlobId, Body, Bytes, Environment, JobId, JobSubmitted, Message, Recipe};
-use xjob_store::{Error, Record};
+use xjob_store::{Error, Position, Record};
 
 use crate::Service;
 
@@ -51,15 +52,12 @@ impl Service {
     pub fn submit(&self, mut spec: JobSubmitted, ingredients: Ingredients) -> Result<JobId> {
         spec.main.recipe = self.store(ingredients)?;
         let job = JobId::from_bits(fastrand::u64(..));
-        let record = Record::from(&Message::lone(
-            job,
-            0,
-            fastrand::u64(1..),
-            now(),
-            Body::JobSubmitted(spec),
-        ));
-        Outage::ride(|| self.log().claim(&record))
+        let message = Message::lone(job, 0, fastrand::u64(1..), now(), Body::JobSubmitted(spec));
+        Outage::ride(|| self.log().claim(&Record::from(&message)))
             .with_context(|| format!("job {job} was not acknowledged"))?;
+        let mut state = JobState::new(job);
+        state.apply(&message, message.time);
+        let _ = self.submitted.lock().map(|mut last| *last = Some((state, Position::START)));
         if let confined @ [_, ..] = &xjob_node::local::confinement(self.location())[..] {
             xjob_node::warn(format_args!(
                 "the job will have {}, like the command that started this machine's queue; that lasts until the queue has been idle for 10 s",
