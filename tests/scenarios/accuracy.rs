@@ -210,7 +210,9 @@ fn names(world: World) {
     }
     world.sh("xjob trace -o t.prv && xjob trace -o t.parquet --table processes").ok();
     assert_eq!(names(list(&world.read_independently("t.parquet")["rows"])), expected);
-    assert!(Trace::checked(&world, "t").names["THREAD"][2].starts_with(r"two\nlines "));
+    // Sampled starts are known only to a tick, so the rows' order is not fixed.
+    let rows = &Trace::checked(&world, "t").names["THREAD"];
+    assert!(rows.iter().any(|name| name.starts_with(r"two\nlines ")), "{rows:?}");
 }
 
 for_each!([Root User PerfDenied Ptrace] [Embedded JetStream]: storm, unreaped, daemon, threads, shared, spike, io, names);
