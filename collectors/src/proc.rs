@@ -122,6 +122,15 @@ impl Proc {
         File::open(self.root.join(format!("{pid}/{file}"))).ok()
     }
 
+    /// Whether its effective user or group is not its real one. A zombie's can still be read.
+    pub(crate) fn has_set_id(&self, pid: Pid) -> bool {
+        let status = self.read(pid, "status").unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        let mut ids =
+            status.lines().filter(|line| line.starts_with("Uid:") || line.starts_with("Gid:"));
+        ids.any(|line| line.split('\t').nth(1) != line.split('\t').nth(2))
+    }
+
     fn read(&self, pid: Pid, file: &str) -> Option<Vec<u8>> {
         contents(&self.open(pid, file)?)
     }

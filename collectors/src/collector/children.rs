@@ -59,8 +59,11 @@ impl Collector {
         let known = self.tree.find(pid).map(|process| &process.record.name);
         match (&mut self.sources.lineage, &stat) {
             (Lineage::Ptrace(ptrace), _) => ptrace.forget(pid),
-            // A new name without a record means that perf had let go.
-            (Lineage::Perf(_), Some(stat)) if known.is_some_and(|name| *name != stat.comm) => {
+            // Raised rights, or a new name without a record, mean that perf had let go.
+            (Lineage::Perf(_), Some(stat))
+                if known.is_some_and(|name| *name != stat.comm)
+                    || self.sampler.proc.has_set_id(pid) =>
+            {
                 self.degrade(SET_UID)
             }
             (Lineage::None, Some(stat)) if known.is_none() => {
