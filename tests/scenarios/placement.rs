@@ -5,7 +5,12 @@ use serde_json::json;
 use crate::site::Site;
 use crate::world::*;
 
-on_both_logs!(nothing_is_oversubscribed, a_drained_node_finishes_and_gets_no_more);
+on_both_logs!(
+    policies_choose_among_nodes_with_room,
+    a_burst_is_accepted_and_started_at_the_rate,
+    nothing_is_oversubscribed,
+    a_drained_node_finishes_and_gets_no_more
+);
 
 fn nothing_is_oversubscribed(world: World) {
     let site = Site::new(world, "", &["--cpus 4 --mem 1GiB"]);
@@ -37,10 +42,10 @@ fn nothing_is_oversubscribed(world: World) {
 }
 
 /// Where twelve jobs go that are submitted one by one and stay.
-fn nodes_under(policy: &str, cpus: [u32; 3]) -> String {
+fn nodes_under(log: Log, policy: &str, cpus: [u32; 3]) -> String {
     let agents = cpus.map(|cpus| format!("--cpus {cpus}"));
     let site = Site::new(
-        World::new(Log::Embedded),
+        World::new(log),
         &format!("--policy {policy}"),
         &agents.each_ref().map(String::as_str),
     );
@@ -51,20 +56,19 @@ fn nodes_under(policy: &str, cpus: [u32; 3]) -> String {
     site.read("nodes").replace('\n', "")
 }
 
-#[test]
-fn policies_choose_among_nodes_with_room() {
-    assert_eq!(nodes_under("round-robin", [2, 5, 20]), "123123232323");
-    assert_eq!(nodes_under("least-used", [2, 4, 8]), "123323312332");
-    let random = nodes_under("random", [20, 20, 20]);
+fn policies_choose_among_nodes_with_room(world: World) {
+    let log = if world.nats.is_some() { Log::JetStream } else { Log::Embedded };
+    assert_eq!(nodes_under(log, "round-robin", [2, 5, 20]), "123123232323");
+    assert_eq!(nodes_under(log, "least-used", [2, 4, 8]), "123323312332");
+    let random = nodes_under(log, "random", [20, 20, 20]);
     assert!(
         ["1", "2", "3"].iter().all(|node| random.contains(node)) && random != "123123123123",
         "{random}"
     );
 }
 
-#[test]
-fn a_burst_is_accepted_and_started_at_the_rate() {
-    let site = Site::new(World::new(Log::Embedded), "--start-rate 0.01", &["--cpus 100"]);
+fn a_burst_is_accepted_and_started_at_the_rate(world: World) {
+    let site = Site::new(world, "--start-rate 0.01", &["--cpus 100"]);
     let jobs: Vec<_> = (0..5).map(|_| site.submit("-- true")).collect();
     site.until(&jobs[4], "reason", "start_rate");
     site.until(&jobs[0], "state", "done");

@@ -14,7 +14,7 @@ on_both_logs!(
     output_is_followed_and_bounded,
     rules_and_matches_work_under_an_agent,
 );
-for_each!([Root User] [Embedded]: a_kill_for_memory_says_oom, every_process_is_seen);
+for_each!([Root User] [Embedded JetStream]: a_kill_for_memory_says_oom, every_process_is_seen);
 
 /// The pids of the manager and the agent that hold this log's locks.
 fn residents(world: &World) -> Vec<String> {
