@@ -48,8 +48,7 @@ impl UnitFold {
     /// From a checkpoint on; or from unit samples, if only the unit's totals are wanted.
     pub fn starting_at(writer: WriterId, message: &Message) -> Self {
         let mut fold = Self::new(writer);
-        fold.sequence.skip_to(message);
-        fold.apply(message);
+        fold.skip_to(message);
         fold
     }
 

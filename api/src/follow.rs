@@ -49,10 +49,7 @@ impl<'a> Follower<'a> {
                 (Err(error @ xjob_store::Error::Nats { .. }), Some(outage)) => {
                     outage.wait_out(&error);
                     self.was_away = true;
-                    self.reader = self
-                        .service
-                        .log()
-                        .read(Filter::job(Stream::Events, self.job.id), self.after)?;
+                    self.reopen()?;
                     continue;
                 }
                 (entries, _) => entries?,
@@ -69,15 +66,18 @@ impl<'a> Follower<'a> {
                     && each(&message, self.after, &self.job)?.is_break()
                 {
                     // The rest of the page is read again, if more is wanted.
-                    self.reader = self
-                        .service
-                        .log()
-                        .read(Filter::job(Stream::Events, self.job.id), self.after)?;
+                    self.reopen()?;
                     return Ok(Break(()));
                 }
                 self.job.compact();
             }
         }
+    }
+
+    fn reopen(&mut self) -> Result<()> {
+        self.reader =
+            self.service.log().read(Filter::job(Stream::Events, self.job.id), self.after)?;
+        Ok(())
     }
 
     /// The same, for a caller that wants only the state.

@@ -102,11 +102,9 @@ impl Service {
                 .metrics
                 .get(&setting.metric)
                 .map(|metric| metric.definition.scope));
-            let having = view.units.iter().flatten().filter(|unit| {
-                unit.processes.iter().any(|process| Some(process.pid) == setting.pid)
-            });
-            unit = match (&having.collect::<Vec<_>>()[..], scope) {
-                ([only], _) => Some(only.unit),
+            let having = setting.pid.map(|pid| view.units_with(pid)).unwrap_or_default();
+            unit = match (&having[..], scope) {
+                (&[only], _) => Some(only),
                 (_, Some(Scope::Job)) => job.live_units().next().map(|(unit, _)| unit),
                 _ => bail!("job {} has several units: give --unit, or --scope job", job.id),
             };

@@ -91,8 +91,7 @@ impl Service {
             }
             Recipient::Process(pid) => {
                 if unit.is_none() && job.live_units().count() > 1 {
-                    // Units on two nodes can have the same pid.
-                    let having = self.units_with(job, pid)?;
+                    let having = self.view(job, Detail::Live { threads: false })?.units_with(pid);
                     ensure!(having.len() < 2, "several units have a process {pid}: give --unit");
                     unit = having.first().copied();
                 }
@@ -100,12 +99,6 @@ impl Service {
             }
         };
         self.ask(job, unit, &request).map(drop)
-    }
-
-    fn units_with(&self, job: &JobState, pid: u32) -> Result<Vec<UnitId>> {
-        let units = self.view(job, Detail::Live { threads: false })?.units.into_iter().flatten();
-        let having = units.filter(|unit| unit.processes.iter().any(|process| process.pid == pid));
-        Ok(having.map(|unit| unit.unit).collect())
     }
 }
 

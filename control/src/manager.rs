@@ -30,12 +30,6 @@ pub struct Options {
     pub start_rate: f64,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self { policy: Policy::LeastUsed, start_rate: 5000.0 }
-    }
-}
-
 pub enum Step {
     /// For more events, or until then.
     Wait(Nanos),

@@ -6,7 +6,7 @@ use std::ops::Range;
 use xjob_aggregator::{JobState, Plan};
 use xjob_schemas::{
     Attempt, Body, Demand, Launch, MILLISECOND, Nanos, Obstacle, Part, Placement, Rank, SECOND,
-    Slot, UnitId,
+    Slot, Terms, UnitId,
 };
 
 use crate::round::Round;
@@ -25,11 +25,16 @@ struct Room<'a> {
     node: &'a Node,
     /// Also if it is drained: a job that is there may still add units that share its CPUs.
     up: bool,
-    usable: bool,
     /// For a job that has waited long.
     kept: bool,
     cpus: i64,
     memory_bytes: i64,
+}
+
+impl Room<'_> {
+    fn is_usable(&self) -> bool {
+        self.up && !self.node.drained
+    }
 }
 
 pub(crate) struct Floor<'a> {
@@ -61,7 +66,7 @@ impl<'a> Floor<'a> {
             Room {
                 node,
                 up: manager.is_up(node),
-                usable: manager.is_up(node) && !node.drained,
+
                 kept: false,
                 cpus: i64::from(node.spec.cpus) - taken.map_or(0, |taken| taken.cpus.into()),
                 memory_bytes: node.spec.memory_bytes - taken.map_or(0, |taken| taken.memory_bytes),
@@ -182,7 +187,7 @@ impl<'a> Floor<'a> {
             let more = (depth - queued).min(share).min(left).min(self.allowance.max(0) as usize);
             let is_as_asked =
                 (slot.cpus, slot.memory_bytes) == (part.demand.cpus, part.demand.memory_bytes);
-            if let Some(room) = room.filter(|&room| self.rooms[room].usable)
+            if let Some(room) = room.filter(|&room| self.rooms[room].is_usable())
                 && more > 0
                 && is_as_asked
                 && !round.is_full()
@@ -212,7 +217,8 @@ impl<'a> Floor<'a> {
             let cpus = Self::cpus_needed(guest, index, demand);
             let has_space = (cpus == 0 || (cpus <= room.cpus && !room.kept))
                 && demand.memory_bytes.is_none_or(|bytes| bytes <= room.memory_bytes);
-            if !(room.usable || (room.up && cpus == 0)) || !has_space || taken.contains(&index) {
+            if !(room.is_usable() || (room.up && cpus == 0)) || !has_space || taken.contains(&index)
+            {
                 continue;
             }
             let used = |free: i64, all: i64| (1e6 * (1.0 - free as f64 / all as f64)) as u64;
@@ -280,11 +286,13 @@ impl<'a> Floor<'a> {
             job: guest.job.id,
             placement,
             recipe: part.recipe.clone(),
-            time_limit: part.demand.time_limit,
-            ranks: plan.ranks(),
-            memory_limit_bytes: slot.memory_bytes.or(plan.spec.main.demand.memory_bytes),
-            first_unit,
-            rules: rules.collect(),
+            terms: Terms {
+                time_limit: part.demand.time_limit,
+                ranks: plan.ranks(),
+                memory_limit_bytes: slot.memory_bytes.or(plan.spec.main.demand.memory_bytes),
+                first_unit,
+                rules: rules.collect(),
+            },
         };
         round.order(node, Body::LaunchOrdered(launch));
     }
@@ -303,7 +311,7 @@ impl<'a> Floor<'a> {
         let (known, needs) = (self.rooms.len(), needs(demand, count));
         let mut rooms: Vec<_> = self.rooms.iter_mut().filter(is_large).collect();
         let large = rooms.len();
-        rooms.retain(|room| room.usable);
+        rooms.retain(|room| room.is_usable());
         if known == 0 {
             return (Obstacle::Nodes, "no node has joined".into());
         } else if large < count {

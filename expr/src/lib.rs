@@ -9,7 +9,7 @@ use std::cmp::Ordering;
 
 use xjob_schemas::{Nanos, Value, stable_hash};
 
-pub use parse::{NAME_RULE, RuleError, is_metric_name};
+pub use parse::{NAME_RULE, RuleError, is_metric_name, signal};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {

@@ -222,7 +222,8 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn signal(word: &str) -> Option<i32> {
+/// By its name, with or without `SIG`, or by its number.
+pub fn signal(word: &str) -> Option<i32> {
     let name = format!("SIG{}", word.to_uppercase().trim_start_matches("SIG"));
     name.parse::<Signal>()
         .map(|signal| signal as i32)

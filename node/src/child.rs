@@ -100,12 +100,7 @@ impl Child {
 
     /// True once, when an adopted process has ended.
     pub(crate) fn has_just_gone(&mut self) -> bool {
-        self.watch
-            .take_if(|watch| {
-                poll(&mut [PollFd::new(watch.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
-                    == Ok(1)
-            })
-            .is_some()
+        self.watch.take_if(|watch| crate::is_readable(watch.as_fd())).is_some()
     }
 
     pub(crate) fn is_adopted(&self) -> bool {

@@ -26,6 +26,9 @@ mod witness;
 mod worker;
 
 use std::io::Write;
+use std::os::fd::BorrowedFd;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub use agent::{AgentOptions, capacity, serve};
 pub use asking::ask_unit;
@@ -34,7 +37,7 @@ pub use inherited::Inherited;
 pub use outage::Outage;
 pub use outbox::Outbox;
 pub use recover::{forward, recover};
-pub use run::{Finished, LeftoverPolicy, Run, Subject, account, command_text};
+pub use run::{Finished, LeftoverPolicy, Run, Subject, account, command_text, program_name};
 pub use setting::soft_limits;
 pub use supervisor::HEARTBEAT;
 pub use worker::work;
@@ -43,6 +46,10 @@ pub use xjob_collectors::Options as TrackingOptions;
 
 /// Why a supervisor refuses a rule or a signal while it waits for its last actions.
 pub const HAS_ENDED: &str = "the job has ended";
+
+fn is_readable(fd: BorrowedFd) -> bool {
+    poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+}
 
 /// The wall clock.
 pub fn now() -> xjob_schemas::Nanos {

@@ -225,8 +225,8 @@ impl Run {
 
         let started = if child.is_adopted() { collector.adopt() } else { collector.begin() };
         if let Some(owner) = berth.owner.take() {
-            let program = || command[0].rsplit('/').next().unwrap_or_default().to_owned();
-            let name = self.name.clone().or(self.key.clone()).unwrap_or_else(program);
+            let name =
+                self.name.clone().or(self.key.clone()).unwrap_or_else(|| program_name(&command));
             // An adopted process may be old, but its job is the newest.
             let created = if child.is_adopted() { clock.now() } else { started };
             journal.write(
@@ -289,6 +289,11 @@ impl Run {
         let (journal, left_behind) = supervisor.finish(exit, &cgroup, &mut matcher);
         Ok(Ended { journal, exit, left_behind, matcher })
     }
+}
+
+/// What a job is called if it is given no name.
+pub fn program_name(command: &[String]) -> String {
+    command[0].rsplit('/').next().unwrap_or_default().into()
 }
 
 /// The command as text, cut with an ellipsis if it is very long.

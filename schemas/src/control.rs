@@ -186,6 +186,13 @@ pub struct Launch {
     pub job: JobId,
     pub placement: Placement,
     pub recipe: BlobId,
+    #[serde(flatten)]
+    pub terms: Terms,
+}
+
+/// What holds for every attempt of a launch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
     pub time_limit: Option<Nanos>,
     /// How many ranks the job has.
     pub ranks: u32,

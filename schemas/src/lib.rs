@@ -16,7 +16,8 @@ mod subject;
 
 pub use control::{
     After, Ask, Attempt, BlobId, Decision, Demand, Indices, JobSubmitted, Launch, MANAGER,
-    NodeJoined, NodeReport, Obstacle, Part, Placement, Rank, Slot, Update, Verb, When, node_id,
+    NodeJoined, NodeReport, Obstacle, Part, Placement, Rank, Slot, Terms, Update, Verb, When,
+    node_id,
 };
 pub use custom::{
     Current, Definition, Distribution, MetricType, Pushed, Region, Scope, Series, Value,

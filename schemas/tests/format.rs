@@ -238,11 +238,13 @@ fn control_examples() -> Vec<Body> {
             job,
             placement,
             recipe: "ab12".into(),
-            time_limit: Some(SECOND),
-            ranks: 5,
-            memory_limit_bytes: Some(1 << 30),
-            first_unit: 2,
-            rules: [("0a1b2c3d".into(), Some("loss < 1".into()))].into(),
+            terms: Terms {
+                time_limit: Some(SECOND),
+                ranks: 5,
+                memory_limit_bytes: Some(1 << 30),
+                first_unit: 2,
+                rules: [("0a1b2c3d".into(), Some("loss < 1".into()))].into(),
+            },
         }),
         Body::JobOrdered { job, verb: Verb::Cancel },
         Body::UnitRequested {

@@ -144,6 +144,12 @@ fn node_metrics<S: Serializer>(values: &Values, out: S) -> Result<S::Ok, S::Erro
 }
 
 impl JobView {
+    /// Units on two nodes can have the same pid.
+    pub(crate) fn units_with(&self, pid: u32) -> Vec<UnitId> {
+        let has = |unit: &&UnitView| unit.processes.iter().any(|process| process.pid == pid);
+        self.units.iter().flatten().filter(has).map(|unit| unit.unit).collect()
+    }
+
     /// `folds` has what was read of the units' samples.
     pub fn new(
         job: &JobState,

@@ -1,7 +1,6 @@
 //! The flags of the commands that wait for jobs, read their output, or act on them.
 
 use clap::Args;
-use nix::sys::signal::Signal;
 
 #[derive(Args, Default)]
 pub(crate) struct Selection {
@@ -99,9 +98,5 @@ pub(crate) struct SignalArgs {
 }
 
 fn signal(text: &str) -> Result<i32, &'static str> {
-    let name = format!("SIG{}", text.to_uppercase().trim_start_matches("SIG"));
-    let number = text.parse().ok().filter(|number| (1..=libc::SIGRTMAX()).contains(number));
-    number
-        .or(name.parse::<Signal>().ok().map(|signal| signal as i32))
-        .ok_or("it is not a signal such as TERM, SIGUSR1 or 10")
+    xjob_expr::signal(text).ok_or("it is not a signal such as TERM, SIGUSR1 or 10")
 }

@@ -11,7 +11,7 @@ use nix::sys::stat::{Mode, umask};
 use serde_json::json;
 use xjob_aggregator::Reason;
 use xjob_api::{Ingredients, RunFiles, Service, StatusView};
-use xjob_node::{account, command_text, warn};
+use xjob_node::{account, command_text, program_name, warn};
 use xjob_schemas::{
     After, Ask, Bytes, Demand, Indices, JobId, JobSubmitted, Part, Recipe, Update, When, seconds,
 };
@@ -114,9 +114,9 @@ fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Ingredients)> {
         .environment
         .extend(args.env.iter().map(|(name, value)| (bytes(name), bytes(value))));
     ingredients.lines = lines.unwrap_or_default();
-    let program = || part.command[0].rsplit('/').next().unwrap_or_default().to_owned();
+
     let spec = JobSubmitted {
-        name: common.name.clone().unwrap_or_else(program),
+        name: common.name.clone().unwrap_or_else(|| program_name(&part.command)),
         owner: account(),
         tags: common.tags.clone(),
         main: Part { count, one_per_node: array.is_none(), demand, ..part },

@@ -80,20 +80,9 @@ impl Blobs {
                     .cloned(),
                 None => None,
             };
-            let &Launch { job, time_limit, ranks, memory_limit_bytes, first_unit, .. } = launch;
-            let (slot, recipe) = (launch.placement.slot, Some(blobs.clone()));
-            starts.push(Order::Start(Start {
-                job,
-                attempt,
-                slot,
-                time_limit,
-                ranks,
-                memory_limit_bytes,
-                first_unit,
-                rules: launch.rules.clone(),
-                line,
-                recipe,
-            }));
+            let (job, slot, terms) = (launch.job, launch.placement.slot, launch.terms.clone());
+            let recipe = Some(blobs.clone());
+            starts.push(Order::Start(Start { job, attempt, slot, terms, line, recipe }));
         }
         Ok(starts)
     }

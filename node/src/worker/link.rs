@@ -8,11 +8,11 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use xjob_schemas::{Slot, WriterId};
 use xjob_store::{Record, Spool};
 
 use super::wire::{self, Key, Premises, Status, Told};
+use crate::is_readable;
 use crate::outbox::{REUSE_BYTES, SPOOL_BYTES, keep_events};
 use crate::outlet::{Settle, Waiter};
 
@@ -47,10 +47,6 @@ pub(crate) struct Link {
     pub hushed: bool,
     pub dropped: u64,
     progress: Arc<Progress>,
-}
-
-fn is_readable(fd: BorrowedFd) -> bool {
-    poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }
 
 impl Link {

@@ -18,7 +18,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use xjob_collectors::Options;
 use xjob_expr::{Action, Rule};
-use xjob_schemas::{Body, Bytes, Environment, Message, Recipe, WriterId};
+use xjob_schemas::{Body, Bytes, Environment, Message, Recipe, Terms, WriterId};
 use xjob_store::{Location, Record};
 
 use crate::limits::Limits;
@@ -127,18 +127,8 @@ impl Worker {
 
     /// Whether processes were left behind. An error means that the command was not started.
     fn run(&mut self, start: Start, inherited: &Inherited) -> Result<bool> {
-        let Start {
-            job,
-            attempt,
-            slot,
-            time_limit,
-            ranks,
-            memory_limit_bytes,
-            first_unit,
-            rules,
-            line,
-            recipe,
-        } = start;
+        let Start { job, attempt, slot, terms, line, recipe } = start;
+        let Terms { time_limit, ranks, memory_limit_bytes, first_unit, rules } = terms;
         recipe.into_iter().for_each(|recipe| self.adopt(recipe));
         let blobs = self.recipe.clone();
         let task = blobs.as_ref().and_then(|blobs| blobs.0.array.as_ref()?.of(attempt.rank));

@@ -1,6 +1,5 @@
 //! What an agent and its supervisors say to each other: MessagePack, each message led by its length.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -9,7 +8,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xjob_schemas::{
-    Attempt, Bytes, Environment, JobId, Nanos, Recipe, Request, Slot, UnitId, WriterId, node_id,
+    Attempt, Bytes, Environment, JobId, Recipe, Request, Slot, Terms, UnitId, WriterId, node_id,
 };
 use xjob_store::{Location, SpoolFolder, SpoolName};
 
@@ -29,11 +28,7 @@ pub(crate) struct Start {
     pub job: JobId,
     pub attempt: Attempt,
     pub slot: Slot,
-    pub time_limit: Option<Nanos>,
-    pub ranks: u32,
-    pub memory_limit_bytes: Option<i64>,
-    pub first_unit: UnitId,
-    pub rules: BTreeMap<String, Option<String>>,
+    pub terms: Terms,
     pub line: Option<Bytes>,
     /// Left out if it is that of the supervisor's unit before.
     pub recipe: Option<Arc<(Recipe, Environment)>>,
