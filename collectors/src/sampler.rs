@@ -136,8 +136,11 @@ impl Sampler {
     /// Reads every process that has run since the last look. Parents are read before their
     /// children, so a child that is reaped meanwhile may be missed this once, but is never
     /// counted in both.
-    pub(crate) fn look(&mut self, tree: &mut Tree, now: Nanos) {
-        let own = std::process::id();
+    ///
+    /// Returns those that are gone. They are left alive in the tree, because what they did last
+    /// may still be among the records that wait.
+    pub(crate) fn look(&mut self, tree: &mut Tree, now: Nanos) -> Vec<TaskId> {
+        let (own, mut gone) = (std::process::id(), Vec::new());
         if self.searching {
             self.search(tree, own, &[own]);
         }
@@ -146,29 +149,31 @@ impl Sampler {
             tree.processes.range_mut(next..).find(|(_, process)| process.is_alive())
         {
             next = id + 1;
-            match process_cpu(process.record.pid) {
-                None => process.end(now),
-                Some(cpu) if process.watch.cpu == Some(cpu) => {}
-                Some(cpu) => self.look_at(tree, id, cpu, now),
-            }
+            let is_there = match process_cpu(process.record.pid) {
+                None => false,
+                Some(cpu) => process.watch.cpu == Some(cpu) || self.look_at(tree, id, cpu, now),
+            };
+            gone.extend((!is_there).then_some(id));
         }
+        gone
     }
 
-    fn look_at(&mut self, tree: &mut Tree, id: TaskId, cpu: Nanos, now: Nanos) {
+    /// False if another process has its pid.
+    fn look_at(&mut self, tree: &mut Tree, id: TaskId, cpu: Nanos, now: Nanos) -> bool {
         let process = tree.get(id);
         let pid = process.record.pid;
         let Some(stat) = self.proc.stat(pid) else {
-            return process.series.values.raise(Metric::CPU, cpu);
+            process.series.values.raise(Metric::CPU, cpu);
+            return true;
         };
         if *process.watch.start_ticks.get_or_insert(stat.starttime) != stat.starttime {
-            process.end(now);
             // Its parent has been read already, and may not move again.
             if self.searching
                 && (stat.ppid as Pid == std::process::id() || tree.find(stat.ppid as Pid).is_some())
             {
                 self.add(tree, &stat);
             }
-            return;
+            return false;
         }
         if self.searching || process.record.command.is_none() {
             process.record.command = self.proc.command(pid).or(process.record.command.take());
@@ -180,6 +185,7 @@ impl Sampler {
         }
         tree.rename(pid, stat.comm.clone());
         self.read(tree.get(id), &stat, cpu);
+        true
     }
 
     /// Each thread has its own list of children.

@@ -152,6 +152,18 @@ fn forks_on_every_cpu_at_once_are_all_seen(world: World) {
     );
 }
 
+/// Each round has four parents that may fork and end between a sample's reading of the records
+/// and its reading of `/proc`.
+fn the_last_forks_of_a_parent_that_ends_during_a_sample_are_seen(world: World) {
+    let rounds = "for round in $(seq 300); do traps parallel-storm 8; done";
+    world.sh(&format!("$RUN --interval 10ms sh -c '{rounds}'")).ok();
+    let job = world.last();
+    assert_eq!(
+        json!([job["tracking"], job["totals"]["processes"]]),
+        json!(["exact", 2 + 300 * (1 + 4 + 4 * 8)])
+    );
+}
+
 fn records_that_the_kernel_drops_are_owned_up_to(world: World) {
     let mut held =
         world.hold(&format!("$RUN sh -c '{HOLD}; traps parallel-storm 5000; echo over'"));
@@ -172,7 +184,10 @@ for_each!([Root User] [Embedded]:
     the_task_clock_counts_work_on_any_cpu,
     records_that_the_kernel_drops_are_owned_up_to,
 );
-for_each!([Root User Ptrace] [Embedded]: forks_on_every_cpu_at_once_are_all_seen);
+for_each!([Root User Ptrace] [Embedded]:
+    forks_on_every_cpu_at_once_are_all_seen,
+    the_last_forks_of_a_parent_that_ends_during_a_sample_are_seen,
+);
 
 fn a_set_uid_exec_makes_perf_tracking_sampled(world: World) {
     let Some(root) = World::of(Who::Root, Log::Embedded) else { return };

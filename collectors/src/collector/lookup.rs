@@ -13,7 +13,7 @@ impl Collector {
         if self.tree.find(pid).is_none() && self.sampler.searching {
             self.changed = true;
             match self.sampler.proc.stat(pid) {
-                _ if !vouched => self.sampler.look(&mut self.tree, self.clock.now()),
+                _ if !vouched => self.look(self.clock.now()),
                 Some(stat) => self.sampler.add(&mut self.tree, &stat),
                 None => _ = self.tree.discover(pid, 0, self.clock.now()),
             }

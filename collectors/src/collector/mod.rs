@@ -220,6 +220,15 @@ impl Collector {
         self.paused_until = any.then(|| self.clock.now() + pause);
     }
 
+    fn look(&mut self, now: Nanos) {
+        let gone = self.sampler.look(&mut self.tree, now);
+        if !gone.is_empty() {
+            // All that they did is on record by now, and counts only while they are alive.
+            self.drain();
+            gone.into_iter().for_each(|id| self.tree.get(id).end(now));
+        }
+    }
+
     /// perf reports an exit when it lets go of a process at a set-uid `exec`. A process that is
     /// still there gets one more turn, in which a fork may show that its pid was only reused.
     fn confirm_exits(&mut self) {

@@ -16,7 +16,7 @@ impl Collector {
     /// Reads every living process, and returns all that is known of the unit and its node.
     pub fn sample(&mut self, now: Nanos) -> Values {
         self.drain();
-        self.sampler.look(&mut self.tree, now);
+        self.look(now);
         if let Lineage::Netlink(netlink) = &mut self.sources.lineage {
             for exit in
                 self.tree.unreported_exits().into_iter().filter_map(|tid| netlink.overdue_exit(tid))
