@@ -49,6 +49,10 @@ const formatTime = orDash((time) => {
 
 const formatValue = orDash((value) => (typeof value === "number" ? formatNumber(value) : String(value)));
 
+function formatFiredValue({ metric, value }) {
+  return typeof value === "number" && /^memory$|_bytes$/.test(metric) ? formatBytes(value) : formatValue(value);
+}
+
 const plural = (count, one, many = `${one}s`) => `${formatCount(count)} ${count === 1 ? one : many}`;
 const shorten = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 const joinKnown = (parts, separator = " · ") => parts.filter(Boolean).join(separator);

@@ -85,7 +85,6 @@ function chartFigure(chart, { reply, firings }, range) {
     ticksuffix: isSize ? ` ${SIZE_UNITS[power]}` : "",
     ticklabelstandoff: 4,
     nticks: 5,
-    minorloglabels: "complete",
     fixedrange: true,
     zeroline: false,
     gridcolor: themeColour("grid"),
@@ -155,7 +154,7 @@ function firingTrace(firings, start, [from, to]) {
   const describe = ({ at, firing, others }) =>
     hoverLines(
       firing.rule,
-      `fired at ${formatOffset(at)} on ${formatValue(firing.value)}`,
+      `fired at ${formatOffset(at)} on ${formatFiredValue(firing)}`,
       others && `and ${others} more`,
     );
   const each = (values) => [...marks.values()].flatMap(values);

@@ -29,9 +29,9 @@ function jobFirings(view, mark) {
   const element = card("Firings", body);
   element.hidden = true;
   const columns = [
-    ["At", ({ time }) => formatOffset(secondsBetween(view.job.started ?? time, time)), "number"],
+    ["At", ({ time }) => formatOffset(secondsBetween(view.job.started ?? time, time))],
     ["Rule", (firing) => firing.rule, "mono.wrap"],
-    ["Value", (firing) => formatValue(firing.value), "number"],
+    ["Value", formatFiredValue, "number"],
     ["Unit", (firing) => firing.unit, "number"],
   ];
   followLatest(view, "firings", KEPT_FIRINGS, (firings, total) => {

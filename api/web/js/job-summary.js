@@ -59,7 +59,7 @@ function jobTiles({ totals, now, tracking, request }) {
     [
       "Processes",
       formatCount(totals.processes),
-      joinKnown([note(now?.live_processes, formatCount, "alive"), tracking], ", "),
+      joinKnown([note(now?.live_processes, formatCount, "alive"), `${tracking} tracking`], ", "),
     ],
   ];
 }

@@ -7,7 +7,7 @@ const PLOT_CONFIG = {
   typesetMath: false,
   showAxisDragHandles: false,
 };
-const PLOT_MARGIN = { l: 62, r: 14, t: 8, b: 24 };
+const PLOT_MARGIN = { l: 62, r: 14, t: 8, b: 26 };
 const LONG_STEPS_S = [15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
 
 const themeColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -33,6 +33,7 @@ function timeAxis([from, to], pixels) {
     tickvals,
     ticktext: tickvals.map((seconds) => formatOffset(seconds, step)),
     gridcolor: themeColour("grid"),
+    ticklabelstandoff: 4,
     zeroline: false,
   };
 }
