@@ -1,12 +1,10 @@
 """Fixtures that run the real binary: `site` (a server and an agent), `ui` (`xjob ui`) and `page` (Chromium)."""
 
-import ctypes
 import getpass
 import json
 import os
 import select
 import shutil
-import signal
 import subprocess
 import time
 import urllib.error
@@ -19,8 +17,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 XJOB = Path(os.environ.get("XJOB", REPOSITORY / "target/debug/xjob")).resolve()
 ACCOUNT = getpass.getuser()
 PATIENCE_S = 60
-PR_SET_PDEATHSIG = 1
-LIBC = ctypes.CDLL(None)
+DIES_WITH_PARENT = ["setpriv", "--pdeathsig", "TERM"]
 
 
 def wait_for(condition):
@@ -30,10 +27,6 @@ def wait_for(condition):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return value
-
-
-def die_with_parent():
-    LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 class Service:
@@ -56,13 +49,12 @@ class Service:
     def start(self, *arguments: str, env: dict[str, str] | None = None) -> subprocess.Popen:
         """Starts a command that is stopped with the test."""
         child = subprocess.Popen(
-            [XJOB, *arguments],
+            [*DIES_WITH_PARENT, XJOB, *arguments],
             cwd=self.folder,
             env=env or self.user_environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,
-            preexec_fn=die_with_parent,
         )
         self.children.append(child)
         return child
@@ -85,14 +77,14 @@ class Service:
 
     def cli(self, *arguments, token: str | None = None, check: bool = True) -> subprocess.CompletedProcess:
         done = subprocess.run(
-            [XJOB, *arguments],
+            [*DIES_WITH_PARENT, XJOB, *arguments],
             cwd=self.folder,
             env=self.user_environment(token),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             timeout=PATIENCE_S,
-            preexec_fn=die_with_parent,
+            check=False,
         )
         assert done.returncode == 0 or not check, done.stderr
         return done
