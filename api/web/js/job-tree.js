@@ -63,7 +63,6 @@ function jobTree(view) {
   const outcome = (process) => {
     if (!process.isAlive)
       return h(process.exit_code || process.signal ? "span.problem" : "span.muted", formatExit(process) || "ended");
-    if (hasEnded(view.job)) return h("span.muted", "no end seen");
     return ["alive ", mayControl(view) && button("Signal…", () => askToSignal(view, process), { class: "link" })];
   };
   const ofProcess =

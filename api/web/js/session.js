@@ -37,7 +37,7 @@ async function resumeSession(linkedToken) {
 }
 
 function showSignIn(reason = "") {
-  const token = h("input", { name: "token", type: "password", required: true, autocomplete: "current-password" });
+  const token = h("input", { name: "token", type: "password", required: true, autocomplete: "off" });
   const hint = [
     "Your administrator gives you one. On your own machine, open the link that ",
     h("code", "xjob ui"),

@@ -28,7 +28,7 @@ async function follow(address, query, signal, receive) {
     } finally {
       hidden.abort();
     }
-    await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+    if (!document.hidden) await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
   }
 }
 
