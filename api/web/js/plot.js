@@ -20,6 +20,23 @@ const hoverLines = (...lines) =>
     .map((line) => plotText(shorten(line, 90)))
     .join("<br>");
 
+let plotlyLoad;
+
+/** Running its 4.6 MB would hold up every page, so its script waits in a template until there is a plot. */
+function loadPlotly() {
+  plotlyLoad ??= new Promise((resolve) => {
+    const script = document.importNode(document.getElementById("chart-library").content.firstElementChild, true);
+    script.onload = resolve;
+    script.onerror = () => {
+      plotlyLoad = null;
+      notice("The charts could not be loaded. Reload the page.", "bad");
+    };
+    document.body.append(script);
+    if (!script.src) resolve();
+  });
+  return plotlyLoad;
+}
+
 function timeAxis([from, to], pixels) {
   const least = (to - from) / Math.max(2, pixels / 80);
   const unit = least > 86400 ? 86400 : 1;
@@ -46,13 +63,14 @@ class Plot {
     Object.assign(this, { zoom, signal, figure, onVerticalZoom });
     this.element = h("div.plot", { role: "img", "aria-label": label });
     this.draw = oncePerFrame(() => this.#draw());
+    loadPlotly().then(this.draw);
     zoom.listen(this.draw);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", this.draw, { signal });
     const sizes = new ResizeObserver(() => this.element.clientWidth !== this.width && this.draw());
     sizes.observe(this.element);
     signal.addEventListener("abort", () => {
       sizes.disconnect();
-      Plotly.purge(this.element);
+      window.Plotly?.purge(this.element);
     });
 
     // Drawing anew would end a drag that is under way.
@@ -67,7 +85,7 @@ class Plot {
   #draw() {
     this.isStale = this.#isDragged;
     this.width = this.element.clientWidth;
-    if (this.#isDragged || this.signal.aborted || !this.width) return;
+    if (this.#isDragged || this.signal.aborted || !this.width || !window.Plotly) return;
     const pixels = this.width - PLOT_MARGIN.l - PLOT_MARGIN.r;
     const figure = this.figure(this.zoom.shown, pixels);
     if (!figure) return;
