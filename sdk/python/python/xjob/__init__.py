@@ -5,6 +5,8 @@
         loss.set(0.25)
 
 A push never blocks. Threads and forked or spawned workers can all push. Outside a job, nothing happens.
+
+`xjob.client` submits and follows jobs. It is not imported with this package.
 """
 
 import functools
