@@ -14,6 +14,8 @@ from harness import cpu_seconds, identities, in_turns, report, resident_mib, run
 from jobs import array, history, nodes, submit
 from push import latency, push, rate, wakeups
 
+from api import api, lists, subscribers
+
 
 def xjob_runs(job: str) -> dict[str, str]:
     return {f"xjob as {who}": f"{prefix} xjob run --quiet -- {job}" for who, prefix in identities().items()}
@@ -65,7 +67,13 @@ def memory() -> None:
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
     run.__name__: run
-    for run in (idle, start, storms, memory, push, rate, latency, wakeups, submit, array, history, nodes)
+    for group in [
+        (idle, start, storms, memory),
+        (push, rate, latency, wakeups),
+        (submit, array, history, nodes),
+        (api, lists, subscribers),
+    ]
+    for run in group
 }
 
 
