@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use xjob_schemas::{
-    Body, JobCreated, JobId, MANAGER, Message, Metric, Nanos, Tracking, UnitEnded, UnitId,
-    UnitStarted, WriterId,
+    Body, JobCreated, JobId, JobSubmitted, MANAGER, Message, Metric, Nanos, Right, Tracking,
+    UnitEnded, UnitId, UnitStarted, WriterId,
 };
 
 use crate::{Plan, Sequence, Status, Usage};
 
 /// Raise it when [`JobState`] or its fold changes: stored snapshots are then made anew.
-pub const SNAPSHOT_VERSION: u32 = 3;
+pub const SNAPSHOT_VERSION: u32 = 4;
 /// How many of an array's units that have ended are kept whole by [`JobState::compact`].
 const ENDED_KEPT: usize = 32;
 
@@ -21,6 +21,10 @@ pub struct JobState {
     pub created: Nanos,
     /// `None` while only claims on the job are known.
     pub spec: Option<JobCreated>,
+    /// The first user that an event names.
+    pub owner: Option<String>,
+    /// By `user:NAME` or `group:NAME`.
+    pub grants: BTreeMap<String, Right>,
     pub units: BTreeMap<UnitId, UnitState>,
     /// Of a job that was submitted.
     pub plan: Option<Plan>,
@@ -34,6 +38,8 @@ pub struct JobState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Retired {
     pub usage: Usage,
+    /// The sum of their lengths.
+    pub wall: Nanos,
     /// Whether any was not tracked exactly.
     pub sampled: bool,
     pub lost_events: u64,
@@ -83,6 +89,8 @@ impl JobState {
             id,
             created: 0,
             spec: None,
+            owner: None,
+            grants: BTreeMap::new(),
             units: BTreeMap::new(),
             plan: None,
             retired: None,
@@ -91,11 +99,29 @@ impl JobState {
         }
     }
 
-    /// Takes in an event that the log stored at `stored`. False if it is a repeat.
+    /// Takes in an event that the log stored at `stored`. False if it is a repeat, or a server's bookkeeping.
     pub fn apply(&mut self, message: &Message, stored: Nanos) -> bool {
+        match &message.body {
+            Body::JobOwned { owner }
+            | Body::JobCreated(JobCreated { owner, .. })
+            | Body::JobSubmitted(JobSubmitted { owner, .. }) => {
+                _ = self.owner.get_or_insert_with(|| owner.clone())
+            }
+            Body::JobGranted { to, right: Some(right) } => {
+                _ = self.grants.insert(to.clone(), *right)
+            }
+            Body::JobGranted { to, right: None } => _ = self.grants.remove(to),
+            _ => {}
+        }
         // Each of these has a writer of its own, which is not worth remembering.
-        if matches!(message.body, Body::Requested { .. } | Body::BufferTaken { .. }) {
-            return true;
+        if matches!(
+            message.body,
+            Body::Requested { .. }
+                | Body::BufferTaken { .. }
+                | Body::JobOwned { .. }
+                | Body::JobGranted { .. }
+        ) {
+            return !matches!(message.body, Body::JobOwned { .. });
         }
         if self.has_retired(message) || !self.sequence.admit(message) {
             return false;
@@ -148,9 +174,9 @@ impl JobState {
         if self.units.len() <= plan.live.len() + 2 * ENDED_KEPT {
             return;
         }
-        let (mut usages, mut sampled, mut lost_events) = match self.retired.take() {
-            Some(before) => (vec![before.usage], before.sampled, before.lost_events),
-            None => (Vec::new(), false, 0),
+        let (mut usages, mut sampled, mut lost_events, mut walls) = match self.retired.take() {
+            Some(before) => (vec![before.usage], before.sampled, before.lost_events, before.wall),
+            None => (Vec::new(), false, 0, 0),
         };
         let surplus = self.units.len() - plan.live.len() - ENDED_KEPT;
         for (_, unit) in self.units.extract_if(.., |_, unit| unit.ending.is_some()).take(surplus) {
@@ -160,10 +186,12 @@ impl JobState {
             lost_events += report.dropped_messages
                 + report.totals.get(Metric::LOST_EVENTS).unwrap_or(0) as u64;
             let UnitEnded { wall, totals, programs, metrics, refused, .. } = report;
-            let (from, to) = (unit.started, unit.started + wall);
+            let (from, to) = (unit.started, unit.started.saturating_add(wall));
+            walls = walls.saturating_add(wall);
             usages.push(Usage { from, to, totals, programs, metrics, refused });
         }
-        self.retired = Some(Retired { usage: Usage::of_tasks(&usages), sampled, lost_events });
+        self.retired =
+            Some(Retired { usage: Usage::of_tasks(&usages), wall: walls, sampled, lost_events });
     }
 
     /// How many decisions managers have made about it.

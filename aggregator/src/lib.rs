@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock.
 
 mod custom;
+mod directory;
 mod job;
 mod plan;
 mod sequence;
@@ -11,6 +12,7 @@ mod unit;
 mod usage;
 pub mod watch;
 
+pub use directory::Directory;
 pub use job::{Ending, JobState, Retired, RuleState, SNAPSHOT_VERSION, UnitState};
 pub use plan::{MOST_RANKS, Placed, Plan};
 pub use sequence::Sequence;

@@ -11,7 +11,7 @@ const RANK_PATIENCE: Nanos = 30 * SECOND;
 const UNIT_PATIENCE: Nanos = 24 * 3600 * SECOND;
 const SIGKILL_STATUS: i32 = 128 + 9;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Submitted,
@@ -23,6 +23,19 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [Self; 6] = [
+        Self::Submitted,
+        Self::Running,
+        Self::Suspended,
+        Self::Done,
+        Self::Failed,
+        Self::Cancelled,
+    ];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
     /// Of a unit whose supervisor has seen it to its end.
     pub fn after(exit: Option<Exit>, cancelled: bool, limit: Option<Limit>) -> Self {
         match exit {
@@ -35,7 +48,7 @@ impl State {
 }
 
 /// Why a job waits, or why it ended badly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     /// Some of its units have not started.

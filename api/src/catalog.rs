@@ -3,37 +3,109 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use xjob_aggregator::{JobState, SNAPSHOT_VERSION};
-use xjob_schemas::{DecodeError, Filter, JobId, Message, Stream};
-use xjob_store::{Head, Location, Log, Position, Selection, Snapshot, Snapshots};
+use xjob_schemas::{DecodeError, Filter, JobId, Message, Metric, Nanos, Stream, seconds};
+use xjob_store::{Costs, Head, Location, Log, Position, Selection, Snapshot, Snapshots, Tally};
 
-pub(crate) struct Catalog(Snapshots);
+use crate::index::{Index, after_link, decode, tag_link};
 
-fn decode(state: &[u8]) -> Result<JobState> {
-    rmp_serde::from_slice(state).context("a snapshot is damaged")
+pub struct Catalog(Snapshots);
+
+/// Of its units that have ended.
+fn costs(job: &JobState) -> Costs {
+    let main = job.plan.as_ref().map(|plan| &plan.spec.main);
+    let retired = job
+        .retired
+        .iter()
+        .map(|retired| (None, retired.wall, &retired.usage.totals, retired.lost_events as f64));
+    let units = job.units.values().filter_map(|unit| {
+        let report = &unit.ending.as_ref()?.report;
+        let lost = report.dropped_messages as f64
+            + report.totals.get(Metric::LOST_EVENTS).unwrap_or(0) as f64;
+        Some((unit.spec.rank, report.wall, &report.totals, lost))
+    });
+    let mut sum = Costs::default();
+    for (rank, wall, totals, lost) in retired.chain(units) {
+        let part = job.plan.as_ref().and_then(|plan| {
+            plan.parts().find(|(ranks, _)| rank.is_some_and(|rank| ranks.contains(&rank)))
+        });
+        let cpus = part.map(|(_, part)| part).or(main).map_or(0, |part| part.demand.cpus);
+        sum.cpu_s += seconds(totals.get(Metric::CPU).unwrap_or(0));
+        sum.requested_cpu_s += f64::from(cpus) * seconds(wall);
+        sum.wall_s += seconds(wall);
+        sum.lost_events += lost;
+    }
+    sum
 }
 
-pub(crate) fn tag_link(tag: &str) -> String {
-    format!("tag {tag}")
+fn snapshot(job: JobState) -> Result<Snapshot> {
+    let (name, owner) =
+        (job.spec.as_ref().map(|spec| spec.name.clone()), job.owner.clone().unwrap_or_default());
+    let tags = job.spec.as_ref().map_or(&[][..], |spec| &spec.tags);
+    let after =
+        job.plan.iter().flat_map(|plan| &plan.spec.after).map(|after| after_link(after.job));
+    let status = job.status(job.created);
+    Ok(Snapshot {
+        job: job.id,
+        created: job.created,
+        open: !status.has_ended(),
+        status: status.state.name(),
+        readers: [format!("user:{owner}")].into_iter().chain(job.grants.keys().cloned()).collect(),
+        words: format!(
+            "{} {} {owner} {}",
+            job.id,
+            name.as_deref().unwrap_or_default(),
+            tags.join(" ")
+        ),
+        costs: costs(&job),
+        links: tags.iter().map(|tag| tag_link(tag)).chain(after).collect(),
+        state: rmp_serde::to_vec_named(&job)?,
+        name,
+        owner,
+    })
 }
 
-pub(crate) fn after_link(job: JobId) -> String {
-    format!("after {job}")
+impl Index for Catalog {
+    fn select(&self, selection: Selection) -> Result<(Vec<JobState>, Position)> {
+        let (states, position) = self.encoded(&selection)?;
+        Ok((states.iter().map(|state| decode(state)).collect::<Result<_>>()?, position))
+    }
 }
 
 impl Catalog {
-    pub(crate) fn open(location: &Location, log: &dyn Log) -> Result<Self> {
-        let catch_up = |snapshots| {
-            let catalog = Self(snapshots);
-            catalog.catch_up(log).map(|()| catalog)
-        };
+    /// Snapshots only save time, so where their file cannot be used they are kept in memory.
+    pub(crate) fn current(location: &Location, log: &dyn Log) -> Result<Self> {
+        let catch_up = |catalog: Self| catalog.catch_up(log).map(|()| catalog);
         // The file may be readable and yet not take an update, on a full or read-only disk.
-        catch_up(location.snapshots(SNAPSHOT_VERSION)).or_else(|_| catch_up(Snapshots::in_memory()))
+        Self::open(location).and_then(catch_up).or_else(|_| catch_up(Self(Snapshots::in_memory())))
+    }
+
+    /// As it was left.
+    pub fn open(location: &Location) -> Result<Self> {
+        Ok(Self(location.snapshots(SNAPSHOT_VERSION)?))
+    }
+
+    /// As [`Index::select`], with the states as they are stored.
+    pub fn encoded(&self, selection: &Selection) -> Result<(Vec<Vec<u8>>, Position)> {
+        let position = self.cursor()?.last;
+        Ok((self.0.select(selection)?, position))
+    }
+
+    pub fn cursor(&self) -> Result<Head> {
+        Ok(self.0.cursor()?)
+    }
+
+    pub fn tallies(&self, since: Nanos) -> Result<Vec<Tally>> {
+        Ok(self.0.tallies(since)?)
+    }
+
+    pub fn get(&self, job: JobId) -> Result<Option<JobState>> {
+        self.0.get(job)?.map(|state| decode(&state)).transpose()
     }
 
     /// Each page of events is one transaction. If a rival gets one in first, its work stands.
-    fn catch_up(&self, log: &dyn Log) -> Result<()> {
+    pub fn catch_up(&self, log: &dyn Log) -> Result<()> {
         // The cursor is read first: one that is then past the head means that the log went back.
         let (mut cursor, head) = (self.0.cursor()?, log.head(Stream::Events)?);
         if cursor.identity != head.identity || cursor.last > head.last {
@@ -86,58 +158,6 @@ impl Catalog {
         later_version
             .into_iter()
             .for_each(|error| xjob_node::warn(format_args!("some jobs cannot be shown: {error}")));
-        let snapshot = |job: JobState| {
-            let name = job.spec.as_ref().map(|spec| spec.name.clone());
-            let tags = job.spec.iter().flat_map(|spec| &spec.tags).map(|tag| tag_link(tag));
-            let after = job
-                .plan
-                .iter()
-                .flat_map(|plan| &plan.spec.after)
-                .map(|after| after_link(after.job));
-            Ok(Snapshot {
-                links: tags.chain(after).collect(),
-                job: job.id,
-                name,
-                created: job.created,
-                open: !job.status(job.created).has_ended(),
-                state: rmp_serde::to_vec_named(&job)?,
-            })
-        };
         changed.into_values().map(snapshot).collect()
-    }
-
-    /// No job's state is older than this, if it is read afterwards.
-    pub(crate) fn position(&self) -> Result<Position> {
-        Ok(self.0.cursor()?.last)
-    }
-
-    pub(crate) fn get(&self, job: JobId) -> Result<Option<JobState>> {
-        self.0.get(job)?.map(|state| decode(&state)).transpose()
-    }
-
-    pub(crate) fn select(&self, selection: Selection) -> Result<Vec<JobState>> {
-        self.0.select(selection)?.iter().map(|state| decode(state)).collect()
-    }
-
-    /// `last`, an id, the newest job of a name, or a prefix of one id, tried in that order.
-    pub(crate) fn find(&self, text: &str) -> Result<Option<JobState>> {
-        if text == "last" {
-            return Ok(self.select(Selection::Newest)?.pop());
-        }
-        let mut by_id =
-            if text.is_empty() { Vec::new() } else { self.select(Selection::IdPrefix(text))? };
-        if !by_id.iter().any(|job| job.id.to_string() == text)
-            && let Some(job) = self.select(Selection::NewestNamed(text))?.pop()
-        {
-            return Ok(Some(job));
-        }
-        if let [first, second, ..] = &by_id[..] {
-            bail!(
-                "{text:?} is the start of several job ids, such as {} and {}",
-                first.id,
-                second.id
-            );
-        }
-        Ok(by_id.pop())
     }
 }

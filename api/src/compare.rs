@@ -17,7 +17,7 @@ const ALIASES: [(&str, &str); 3] =
     [("wall", "wall_s"), ("cpu", "cpu_s"), ("memory", "peak_memory_bytes")];
 
 /// What is compared of a job: a part of what `show --json` prints.
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(expecting = "the summary of one job")]
 pub struct Side {
     pub id: String,
@@ -106,7 +106,7 @@ impl FromStr for Budget {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Figure {
     pub name: String,
     pub first: Option<f64>,
@@ -116,7 +116,7 @@ pub struct Figure {
     pub over_budget: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Comparison {
     pub first: Side,
     pub second: Side,

@@ -40,7 +40,7 @@ fn log(location: &Location) -> Check {
         Ok(Engine { name, version }) => {
             let numbers: Vec<u32> =
                 version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-            let old = !location.is_embedded() && numbers[..] < SOUND_NATS[..];
+            let old = name == "nats-server" && numbers[..] < SOUND_NATS[..];
             let advice = old.then(|| "this version works; for a cluster of servers, or one that others share, use 2.10.27 or later".into());
             Check { advice, ..Check::passed("log", format!("{location} ({name} {version})")) }
         }

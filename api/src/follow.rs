@@ -46,7 +46,7 @@ impl<'a> Follower<'a> {
         let mut wait = if wait { LOOKOUT } else { Duration::ZERO };
         loop {
             let entries = match (self.reader.next(std::mem::take(&mut wait)), &mut self.outage) {
-                (Err(error @ xjob_store::Error::Nats { .. }), Some(outage)) => {
+                (Err(error), Some(outage)) if error.is_outage() => {
                     outage.wait_out(&error);
                     self.was_away = true;
                     self.reopen()?;

@@ -32,13 +32,14 @@ struct Column {
 }
 
 impl Service {
-    /// One pass over the samples serves all the metrics.
+    /// One pass over the samples serves all the metrics. With no window, it is the whole life.
     pub fn history(
         &self,
         job: &JobState,
         place: Place,
         metrics: &[Definition],
         width: usize,
+        window: Option<(Nanos, Nanos)>,
     ) -> Result<Vec<Chart>> {
         let job = &*self.whole(job)?;
         let units: Vec<_> =
@@ -48,14 +49,18 @@ impl Service {
             .iter()
             .map(|(_, unit)| unit.ended().unwrap_or_else(xjob_node::now))
             .fold(from + 1, Nanos::max);
-        let index = |time: Nanos| {
-            (((time - from) as f64 / (to - from) as f64 * width as f64) as usize).min(width - 1)
+        let (from, to, first) = window.map_or((from, to, 1), |(from, to)| (from, to, 0));
+        // The first and last columns are for what lies outside the window, and are not shown.
+        let index = |time: Nanos| match (time as f64 - from as f64) / (to as f64 - from as f64) {
+            ..0.0 => first,
+            part if part > 1.0 && window.is_some() => width + 1,
+            part => ((part * width as f64) as usize).min(width - 1) + 1,
         };
-        let mut all = vec![vec![Column::default(); width]; metrics.len()];
+        let mut all = vec![vec![Column::default(); width + 2]; metrics.len()];
         for &(&id, unit) in &units {
             let mut readers: Vec<_> =
                 metrics.iter().map(|metric| (Stored::new(&metric.name, place.pid), 0.0)).collect();
-            let mut sequence = Sequence::default();
+            let (mut sequence, mut sampled) = (Sequence::default(), unit.started);
             for found in replay::messages(
                 self.log(),
                 Filter::unit(Stream::Samples, job.id, id),
@@ -65,12 +70,18 @@ impl Service {
                 if message.writer != unit.writer || !sequence.admit(&message) {
                     continue;
                 }
-                for ((stored, level), columns) in readers.iter_mut().zip(&mut all) {
+                for (((stored, level), columns), metric) in
+                    readers.iter_mut().zip(&mut all).zip(metrics)
+                {
                     for (time, value) in stored
                         .read(&message.body)
                         .into_iter()
                         .filter_map(|(time, _, value)| Some((time, value.number()?)))
                     {
+                        // A rate is of the time since the sample before.
+                        let is_rate = metric.name == "cpu" && place.pid.is_none();
+                        let time =
+                            if is_rate { std::mem::replace(&mut sampled, time) } else { time };
                         let column = &mut columns[index(time)];
                         column.range = Some(column.range.map_or((value, value), |(low, high)| {
                             (low.min(value), high.max(value))
@@ -109,7 +120,11 @@ impl Service {
                     column.range.or(last.map(|last| (last, last)))
                 }
             };
-            Chart { from, to, columns: columns.into_iter().map(shown).collect() }
+            Chart {
+                from,
+                to,
+                columns: columns.into_iter().map(shown).collect::<Vec<_>>()[1..=width].into(),
+            }
         };
         Ok(all.into_iter().zip(metrics).map(chart).collect())
     }

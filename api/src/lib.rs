@@ -6,9 +6,12 @@ mod doctor;
 mod files;
 mod follow;
 mod history;
+mod index;
+pub mod limits;
 mod metrics;
 mod nodes;
 mod output;
+pub mod report;
 mod requests;
 mod samples;
 mod service;
@@ -17,18 +20,21 @@ mod submit;
 mod view;
 mod watch;
 
+pub use catalog::Catalog;
 pub use compare::{Budget, Comparison, Side};
 pub use doctor::{Diagnosis, diagnose};
 pub use files::RunFiles;
 pub use history::{Chart, Place};
+pub use index::{Index, PAGE_JOBS, tag_link};
 pub use metrics::built_in_names;
-pub use nodes::{NodeState, NodeView};
+pub use nodes::{NodeState, NodeView, Nodes};
 pub use output::Chunk;
 pub use requests::{Contents, accepted};
 pub use service::{Detail, Progress, Service};
 pub use steer::Recipient;
-pub use submit::Ingredients;
+pub use submit::{Ingredients, new_job_id, output_share};
 pub use view::{
-    JobView, Outcome, ProcessView, StatusView, TaskState, TaskView, TasksView, UnitView,
+    Advice, Charts, JobView, Outcome, ProcessView, StatusView, TaskState, TaskView, TasksView,
+    Timeline, UnitView,
 };
 pub use watch::{Notice, Start};

@@ -1,16 +1,19 @@
 //! The nodes as users see them. This JSON is public, as that of jobs is.
 
-use anyhow::{Result, ensure};
-use serde::Serialize;
+use std::sync::PoisonError;
+
+use anyhow::{Result, bail};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use xjob_control::{Replica, reports};
 use xjob_exporters::json;
 use xjob_node::now;
 use xjob_schemas::{Body, JobId, Message, node_id};
-use xjob_store::Record;
+use xjob_store::{Error, Record};
 
 use crate::Service;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Up,
@@ -22,7 +25,7 @@ pub enum NodeState {
     Silent,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeView {
     pub name: String,
     pub state: NodeState,
@@ -33,24 +36,36 @@ pub struct NodeView {
     pub used_memory_bytes: i64,
     pub available_memory_bytes: Option<i64>,
     pub load: Option<f64>,
+    /// From 0 to 1, of the fullest disk that its agent watches.
+    pub disk_used: Option<f64>,
+    pub spool_bytes: Option<u64>,
     pub used_slots: u32,
     /// How many more units of one CPU it has room for.
     pub free_slots: u32,
     pub jobs: Vec<JobId>,
     pub heard: Option<String>,
+    /// A manager has called it silent, which an outage of the log does not bring about.
+    #[serde(skip)]
+    pub given_up: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Nodes {
+    pub nodes: Vec<NodeView>,
 }
 
 impl Service {
-    fn replica(&self) -> Result<Replica> {
-        let mut replica = Replica::load(self.location());
-        replica.catch_up(self.log())?;
-        replica.save();
-        Ok(replica)
-    }
-
     /// In order of their names.
     pub fn nodes(&self) -> Result<Vec<NodeView>> {
-        let cluster = self.replica()?.cluster;
+        if let Some(server) = self.location().server() {
+            return Ok(server.call::<Nodes>("GET", "/v1/nodes", None).map_err(Error::from)?.nodes);
+        }
+        let mut kept = self.replica.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_first = kept.is_none();
+        let replica = kept.get_or_insert_with(|| Replica::load(self.location()));
+        replica.catch_up(self.log())?;
+        is_first.then(|| replica.save());
+        let cluster = &replica.cluster;
         let (mut uses, reports) = (cluster.uses(), reports(self.log(), cluster.nodes.keys())?);
         let view =
             |(node, report): (&xjob_control::Node, Option<(xjob_schemas::NodeReport, _)>)| {
@@ -79,6 +94,8 @@ impl Service {
                     available_memory_bytes: current
                         .and_then(|report| report.memory_available_bytes),
                     load: current.and_then(|report| report.load),
+                    disk_used: current.and_then(|report| report.disk_used),
+                    spool_bytes: current.and_then(|report| report.spool_bytes),
                     used_slots: taken.slots,
                     free_slots: if state == NodeState::Up {
                         spec.cpus.saturating_sub(taken.cpus)
@@ -86,6 +103,7 @@ impl Service {
                         0
                     },
                     jobs: taken.jobs,
+                    given_up: node.silent && !node.left,
                     heard: report.map(|(_, stored)| json::time(stored)),
                 }
             };
@@ -93,16 +111,21 @@ impl Service {
     }
 
     pub fn drain_nodes(&self, names: &[String], drained: bool) -> Result<()> {
-        let cluster = self.replica()?.cluster;
+        let nodes = self.nodes()?;
+        if let Some(name) = names.iter().find(|&name| nodes.iter().all(|node| node.name != *name)) {
+            bail!(Error::refused(404, format!("no node is named {name:?}; see `xjob nodes`")));
+        }
+        if let Some(server) = self.location().server() {
+            let verb = if drained { "drain" } else { "resume" };
+            return Ok(names.iter().try_for_each(|name| {
+                server.call("POST", &format!("/v1/nodes/{name}/{verb}"), None)
+            })?);
+        }
         let record = |name: &String| {
-            ensure!(
-                cluster.nodes.contains_key(name),
-                "no node is named {name:?}; see `xjob nodes`"
-            );
             let body = Body::NodeDrained { drained };
-            Ok(Record::from(&Message::lone(node_id(name), 0, fastrand::u64(1..), now(), body)))
+            Record::from(&Message::lone(node_id(name), 0, fastrand::u64(1..), now(), body))
         };
-        self.log().append(&names.iter().map(record).collect::<Result<Vec<_>>>()?)?;
+        self.log().append(&names.iter().map(record).collect::<Vec<_>>())?;
         if drained { Ok(()) } else { self.wake() }
     }
 }

@@ -1,9 +1,11 @@
 //! Reads what a submitted job's units have written to stdout and stderr.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
 use xjob_aggregator::{JobState, Sequence};
 use xjob_node::{Outage, replay, warn};
 use xjob_schemas::{Body, Filter, Message, Nanos, Pipe, Stream, UnitId};
@@ -16,6 +18,7 @@ use crate::follow::Follower;
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Chunk {
+    pub position: Position,
     pub time: Nanos,
     pub unit: UnitId,
     pub task: Option<u32>,
@@ -25,7 +28,44 @@ pub struct Chunk {
     pub bytes: Vec<u8>,
 }
 
+impl Chunk {
+    /// Bytes that are not UTF-8, such as a character that was cut in two, are also given exactly.
+    pub fn json(&self) -> serde_json::Value {
+        let Self { time, unit, task, pipe, dropped, bytes, .. } = self;
+        let (time, text) = (xjob_exporters::json::time(*time), String::from_utf8_lossy(bytes));
+        let mut line = json!({"time": time, "unit": unit, "task": task, "stream": pipe, "dropped_bytes": dropped, "text": text});
+        if text.as_bytes() != bytes {
+            line["base64"] = BASE64_STANDARD.encode(bytes).into();
+        }
+        line
+    }
+}
+
 impl Service {
+    /// The end of what there is: whole pieces, as few as hold this many bytes.
+    pub fn output_tail(
+        &self,
+        job: &JobState,
+        unit: Option<UnitId>,
+        bytes: usize,
+    ) -> Result<VecDeque<Chunk>> {
+        let (mut tail, mut held) = (VecDeque::new(), 0);
+        self.output(job, unit, false, |chunk| {
+            held += chunk.bytes.len();
+            tail.push_back(chunk);
+            while let Some(first) = tail
+                .front()
+                .map(|first| first.bytes.len())
+                .filter(|first| held - first >= bytes.max(1))
+            {
+                held -= first;
+                tail.pop_front();
+            }
+            Ok(())
+        })?;
+        Ok(tail)
+    }
+
     /// In the order in which the log got them. With `follow`, goes on until the job has ended.
     pub fn output(
         &self,
@@ -54,7 +94,7 @@ impl Service {
             } else {
                 Duration::ZERO
             }) {
-                Err(error @ xjob_store::Error::Nats { .. }) if follow => {
+                Err(error) if follow && error.is_outage() => {
                     outage.wait_out(&error);
                     reader = self.log().read(filter, after)?;
                     continue;
@@ -78,6 +118,7 @@ impl Service {
                     } = message
                 {
                     each(Chunk {
+                        position: after,
                         time,
                         unit,
                         task: tasks.get(&unit).copied(),

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::json;
 use xjob_aggregator::{JobState, Sequence, UnitState};
+use xjob_exporters::json;
 use xjob_node::{ask_unit, now, replay, warn};
 use xjob_schemas::{
     Body, BufferName, Drained, Filter, Message, MetricType, Nanos, Reply, Request, Scope, Setting,
@@ -31,6 +33,13 @@ pub struct Contents {
 }
 
 impl Contents {
+    pub fn json(&self, buffer: &BufferName) -> serde_json::Value {
+        let values = self.values.iter().map(|(time, unit, pid, value)| {
+            json!({"time": json::time(*time), "unit": unit, "pid": pid, "value": json::typed(self.kind, value)})
+        });
+        json!({"metric": buffer.metric, "reader": buffer.reader, "overwritten": self.overwritten, "values": values.collect::<Vec<_>>()})
+    }
+
     fn add(&mut self, unit: UnitId, page: Drained) {
         self.kind = if page.values.is_empty() { self.kind } else { page.kind };
         self.overwritten += page.overwritten;

@@ -3,19 +3,20 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use xjob_aggregator::{JobState, Reason};
-use xjob_exporters::Table;
+use xjob_control::Replica;
+use xjob_exporters::{Format, Table};
 use xjob_node::local::{Role, summon};
 use xjob_node::{HEARTBEAT, now, recover, replay, warn};
 use xjob_schemas::{Filter, JobId, Message, Nanos, Stream};
-use xjob_store::{Location, Log, Position, Selection, SpoolName};
+use xjob_store::{Error, Location, Log, Position, Selection, SpoolName};
 
-use crate::catalog::{Catalog, after_link, tag_link};
-use crate::{JobView, samples};
+use crate::index::{self, Index, after_link, tag_link};
+use crate::{Catalog, JobView, samples};
 
 /// A unit whose lock cannot be seen from here reads as lost once it has been silent this long.
 /// That is not written to the log, so it is put right if the unit's records still come.
@@ -39,21 +40,34 @@ pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
 pub struct Service {
     location: Location,
-    log: Box<dyn Log>,
+    log: Arc<dyn Log>,
+    /// With none, this host's catalog.
+    index: Option<Arc<dyn Index + Send + Sync>>,
+    pub(crate) replica: Mutex<Option<Replica>>,
     /// The job that it has just submitted, which can be followed without being looked up.
     pub(crate) submitted: Mutex<Option<(JobState, Position)>>,
 }
 
 impl Service {
     pub fn open(location: Location) -> Result<Self> {
-        let service = Self { log: location.open()?, location, submitted: Mutex::default() };
+        let index = location.server().map(|server| Arc::new(server.clone()) as _);
+        let service = Self::with(location.open()?.into(), index, location);
         if let Err(error) = recover(&service.location.spools(), &*service.log) {
             warn(format_args!("some records wait in a spool: {error}"));
         }
         Ok(service)
     }
 
-    pub(crate) fn log(&self) -> &dyn Log {
+    /// For a server, whose log and index know who is asking.
+    pub fn with(
+        log: Arc<dyn Log>,
+        index: Option<Arc<dyn Index + Send + Sync>>,
+        location: Location,
+    ) -> Self {
+        Self { location, log, index, replica: Mutex::default(), submitted: Mutex::default() }
+    }
+
+    pub fn log(&self) -> &dyn Log {
         &*self.log
     }
 
@@ -61,8 +75,13 @@ impl Service {
         &self.location
     }
 
-    fn catalog(&self) -> Result<Catalog> {
-        Catalog::open(&self.location, self.log())
+    fn index(&self) -> Result<Arc<dyn Index>> {
+        Ok(match &self.index {
+            Some(index) => index.clone(),
+            None => {
+                Arc::from(Box::new(Catalog::current(&self.location, self.log())?) as Box<dyn Index>)
+            }
+        })
     }
 
     /// Whether jobs run on this machine, under a manager that is started when needed.
@@ -87,7 +106,7 @@ impl Service {
 
     fn read_short(&self, id: JobId) -> Result<Option<(JobState, Position)>> {
         let filter = Filter::job(Stream::Events, id);
-        let entries = if self.is_local() {
+        let entries = if self.is_local() && self.index.is_none() {
             self.log.read(filter, Position::START)?.next(Duration::ZERO)?
         } else {
             Vec::new()
@@ -113,9 +132,9 @@ impl Service {
         {
             return Ok(found);
         }
-        let catalog = self.catalog()?;
-        let position = catalog.position()?;
-        Ok((catalog.get(id)?.unwrap_or_else(|| JobState::new(id)), position))
+        let (mut found, position) =
+            self.index()?.select(Selection { id: Some(id), ..Selection::default() })?;
+        Ok((found.pop().unwrap_or_else(|| JobState::new(id)), position))
     }
 
     /// Each is an id, a unique prefix of one, a name, or `last`. A job that is named twice comes once.
@@ -125,13 +144,22 @@ impl Service {
             let job = match name.parse().ok().map(|id| self.read_short(id)).transpose()?.flatten() {
                 Some((job, _)) => Some(job),
                 None => {
-                    let open = catalog.take().map_or_else(|| self.catalog(), Ok)?;
-                    catalog.insert(open).find(name)?
+                    let open = catalog.take().map_or_else(|| self.index(), Ok)?;
+                    index::find(&**catalog.insert(open), name, self.log.user())?
                 }
             };
-            let job = job.with_context(|| match name.as_str() {
-                "last" => format!("there are no jobs yet in {}", self.location),
-                _ => format!("no job has the id or name {name:?} in {}", self.location),
+            let job = job.ok_or_else(|| {
+                let place = match self.log.user() {
+                    Some(user) => format!("for {user}"),
+                    None => format!("in {}", self.location),
+                };
+                Error::refused(
+                    404,
+                    match name.as_str() {
+                        "last" => format!("there are no jobs yet {place}"),
+                        _ => format!("no job has the id or name {name:?} {place}"),
+                    },
+                )
             })?;
             if seen.insert(job.id) {
                 jobs.push(self.current(job)?);
@@ -153,11 +181,9 @@ impl Service {
     /// Those that have all of the tags, oldest first.
     pub fn list(&self, ended_too: bool, tags: &[String]) -> Result<Vec<JobState>> {
         let link = tags.first().map(|tag| tag_link(tag));
-        let mut jobs = self.catalog()?.select(match &link {
-            _ if !ended_too => Selection::Open,
-            Some(link) => Selection::Linked(link),
-            None => Selection::All,
-        })?;
+        let (mut jobs, _) =
+            self.index()?.select(Selection { open: !ended_too, link, ..Selection::default() })?;
+        jobs.reverse();
         jobs.retain(|job| {
             job.spec.as_ref().is_some_and(|spec| tags.iter().all(|tag| spec.tags.contains(tag)))
         });
@@ -167,14 +193,28 @@ impl Service {
         Ok(jobs)
     }
 
+    /// The newest first.
+    pub fn search(&self, selection: Selection) -> Result<Vec<JobState>> {
+        let jobs = self
+            .index()?
+            .select(selection)?
+            .0
+            .into_iter()
+            .map(|job| self.current(job))
+            .collect::<Result<Vec<_>>>()?;
+        self.wake_for(&jobs);
+        Ok(jobs)
+    }
+
     /// Adds the jobs that come after these, and after those. Then the oldest is first.
     pub fn add_dependents(&self, jobs: &mut Vec<JobState>) -> Result<()> {
         let (catalog, mut seen, mut next) =
-            (self.catalog()?, HashSet::<_>::from_iter(jobs.iter().map(|job| job.id)), 0);
+            (self.index()?, HashSet::<_>::from_iter(jobs.iter().map(|job| job.id)), 0);
         while let Some(link) = jobs.get(next).map(|job| after_link(job.id)) {
             jobs.extend(
                 catalog
-                    .select(Selection::Linked(&link))?
+                    .select(Selection { link: Some(link), ..Selection::default() })?
+                    .0
                     .into_iter()
                     .filter(|job| seen.insert(job.id)),
             );
@@ -226,6 +266,9 @@ impl Service {
         table: Table,
         progress: Progress,
     ) -> Result<()> {
+        if Format::of(path)? == Format::Html {
+            return self.write_report(jobs, path);
+        }
         let jobs = &jobs
             .iter()
             .map(|job| Ok(self.whole(job)?.into_owned()))

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use xjob_aggregator::{JobState, Reason, State};
 use xjob_node::{Outage, now, warn};
-use xjob_schemas::{Ask, Body, Message, Part, Request, UnitId};
+use xjob_schemas::{Ask, Body, Demand, JobId, Message, Part, Recipe, Request, Right, UnitId};
 use xjob_store::Record;
 
 use crate::follow::Follower;
@@ -58,7 +58,7 @@ impl Service {
             let outcome = told.and_then(|()| await_answer(&mut follower, id, heard + ANSWER));
             heard = if outcome.is_ok() { Instant::now() } else { heard };
             let outcome = outcome.and_then(|()| await_effect(&mut follower, ask));
-            outcomes.push(outcome.map_err(|cause| anyhow!("job {}: {cause:#}", follower.job.id)));
+            outcomes.push(outcome.with_context(|| format!("job {}", follower.job.id)));
         }
         Ok(outcomes)
     }
@@ -73,9 +73,46 @@ impl Service {
         self.ask(job, None, &request).map(drop)
     }
 
+    /// What units that are spawned in a job start from: they are watched as its own are, and
+    /// share its CPUs. With `one_per_node` there is one for each node that it is on.
+    pub fn offshoot(&self, job: &JobState, one_per_node: bool) -> Result<(Part, Recipe)> {
+        let plan = job.plan.as_ref().with_context(|| {
+            format!("job {} was not submitted, so no agent can add to it", job.id)
+        })?;
+        let (main, nodes) =
+            (&plan.spec.main, BTreeSet::from_iter(plan.live.values().map(|placed| &placed.node)));
+        let part = Part {
+            count: if one_per_node { nodes.len().max(1) as u32 } else { 1 },
+            one_per_node,
+            demand: Demand { cpus: 0, memory_bytes: None, ..main.demand },
+            ..main.clone()
+        };
+        let recipe = self.log().get(&main.recipe)?;
+        Ok((
+            part,
+            Recipe { array: None, lines: Vec::new(), pattern_file: None, statsd: None, ..recipe },
+        ))
+    }
+
     pub fn spawn(&self, job: &JobState, mut part: Part, ingredients: Ingredients) -> Result<()> {
         part.recipe = self.store(ingredients)?;
         self.steer(std::slice::from_ref(job), &Ask::Spawn(part))?.remove(0)
+    }
+
+    /// No right takes a grant back.
+    pub fn grant(&self, job: JobId, to: &str, right: Option<Right>) -> Result<()> {
+        ensure!(
+            self.log().user().is_some(),
+            "only the users of a server share jobs; see `xjob login`"
+        );
+        let body = Body::JobGranted { to: to.into(), right };
+        Ok(self.log().append(&[Record::from(&Message::lone(
+            job,
+            0,
+            fastrand::u64(1..),
+            now(),
+            body,
+        ))])?)
     }
 
     pub fn signal(

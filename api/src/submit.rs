@@ -1,13 +1,17 @@
 //! Puts a job in the queue.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use xjob_aggregator::JobState;
 use xjob_node::{Outage, now};
-use xjob_schemas::{BlobId, Body, Bytes, Environment, JobId, JobSubmitted, Message, Recipe};
-use xjob_store::{Error, Position, Record};
+use xjob_schemas::{BlobId, Body, Bytes, Environment, JobId, JobSubmitted, Message, Part, Recipe};
+use xjob_store::{Claim, Error, Position, Record};
 
 use crate::Service;
 
+/// A job is given its own way to the log.
+const CREDENTIALS: [&str; 3] = ["XJOB_URL", "XJOB_TOKEN", "XJOB_CERTIFICATE"];
+/// However many units a job has, each may keep this much output.
+const LEAST_OUTPUT_BYTES: u64 = 4 << 10;
 const PAGE_BYTES: usize = 256 << 10;
 
 /// A command with all that it is started with. None of this goes in an event.
@@ -18,14 +22,28 @@ pub struct Ingredients {
     pub lines: Vec<Bytes>,
 }
 
+pub fn new_job_id() -> JobId {
+    JobId::of_job(fastrand::u64(..))
+}
+
+/// Each attempt's part of the output that a job may keep.
+pub fn output_share(log_limit: u64, part: &Part) -> u64 {
+    let share = log_limit / u64::from(part.count.max(1)) / (u64::from(part.demand.retries) + 1);
+    share.max(LEAST_OUTPUT_BYTES).min(log_limit)
+}
+
 impl Service {
     pub(crate) fn store(
         &self,
-        Ingredients { mut recipe, environment, lines }: Ingredients,
+        Ingredients { mut recipe, mut environment, lines }: Ingredients,
     ) -> Result<BlobId> {
         let log = self.log();
+        recipe.user = log.user().map(String::from);
+        environment.retain(|(name, _)| !CREDENTIALS.iter().any(|own| name.0 == own.as_bytes()));
         let named = |what: &str, outcome| match outcome {
-            Err(Error::TooLarge(_)) => anyhow::bail!("the {what} is larger than 1,000 KiB"),
+            Err(Error::TooLarge(_)) => {
+                bail!(Error::refused(413, format!("the {what} is larger than 1,000 KiB")))
+            }
             outcome => Ok(outcome?),
         };
         recipe.environment = named("environment", Outage::ride(|| log.put(&environment)))?;
@@ -44,20 +62,39 @@ impl Service {
         named("command", Outage::ride(|| log.put(&recipe)))
     }
 
-    pub fn recipe(&self, part: &xjob_schemas::Part) -> Result<Recipe> {
-        Ok(self.log().get(&part.recipe)?)
-    }
-
-    /// Returns once the log has it.
-    pub fn submit(&self, mut spec: JobSubmitted, ingredients: Ingredients) -> Result<JobId> {
+    /// Returns once the log has it. If the log has the same job under this id, that is no error.
+    pub fn submit(
+        &self,
+        job: JobId,
+        mut spec: JobSubmitted,
+        ingredients: Ingredients,
+    ) -> Result<()> {
         spec.main.recipe = self.store(ingredients)?;
-        let job = JobId::from_bits(fastrand::u64(..));
+        spec.owner = self.log().user().map_or_else(xjob_node::account, String::from);
         let message = Message::lone(job, 0, fastrand::u64(1..), now(), Body::JobSubmitted(spec));
-        Outage::ride(|| self.log().claim(&Record::from(&message)))
-            .with_context(|| format!("job {job} was not acknowledged"))?;
+        match Outage::ride(|| self.log().claim(&Record::from(&message))) {
+            Ok(Claim::Won) => {}
+            Ok(Claim::Lost(first))
+                if Message::decode(&first.payload)
+                    .is_ok_and(|first| first.body == message.body) =>
+            {
+                return Ok(());
+            }
+            Ok(Claim::Lost(_)) => bail!(Error::refused(
+                422,
+                format!("that key was used for job {job}, which differs from this one")
+            )),
+            Err(error @ Error::Refused { .. }) => bail!(error),
+            Err(error) => {
+                return Err(error).with_context(|| format!("job {job} was not acknowledged"));
+            }
+        }
         let mut state = JobState::new(job);
         state.apply(&message, message.time);
         let _ = self.submitted.lock().map(|mut last| *last = Some((state, Position::START)));
+        if !self.is_local() {
+            return Ok(());
+        }
         if let confined @ [_, ..] = &xjob_node::local::confinement(self.location())[..] {
             xjob_node::warn(format_args!(
                 "the job will have {}, like the command that started this machine's queue; that lasts until the queue has been idle for 10 s",
@@ -67,6 +104,6 @@ impl Service {
         if let Err(error) = self.wake() {
             xjob_node::warn(format_args!("the job is queued, but {error:#}"));
         }
-        Ok(job)
+        Ok(())
     }
 }

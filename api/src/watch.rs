@@ -68,6 +68,15 @@ pub struct Notice {
     pub resume: Start,
 }
 
+impl Notice {
+    pub fn json(&self) -> serde_json::Value {
+        let mut line = xjob_exporters::json::firing(self.job, self.unit, self.time, &self.firing);
+        line["position"] = self.resume.to_string().into();
+        line["replayed"] = matches!(self.resume, Start::Replayed(_)).into();
+        line
+    }
+}
+
 impl Service {
     /// A rule, given with its text, is added to the job and stays. Without one, all rules count.
     pub fn watch(
@@ -216,11 +225,7 @@ impl Service {
             let (mut replay, mut sequence) =
                 (Replay::new(rule.clone(), unit.started, until), Sequence::default());
             for (time, state) in states[&id].iter().filter(|_| rule.metric == "state") {
-                replay.observe(
-                    Origin::default(),
-                    *time,
-                    &Value::Text(format!("{state:?}").to_lowercase()),
-                );
+                replay.observe(Origin::default(), *time, &Value::Text(state.name()));
             }
             for entry in replay::messages(
                 self.log(),

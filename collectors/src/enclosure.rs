@@ -45,8 +45,8 @@ impl Enclosure {
         Some(enclosure)
     }
 
-    /// The one that a supervisor which died has left, to be dropped.
-    pub fn left_behind(name: &str) -> Option<Self> {
+    /// One that another process has made.
+    pub fn named(name: &str) -> Option<Self> {
         folder(name).map(Self)
     }
 

@@ -97,7 +97,9 @@ impl Segment {
         // Huge pages can run out, and a read of them would then kill us.
         let ordinary = nix::sys::statfs::fstatfs(file).ok()?.filesystem_type()
             == nix::sys::statfs::TMPFS_MAGIC;
-        (sealed && ordinary && nix::sys::stat::fstat(file).ok()?.st_size == size.get() as _)
+        (sealed
+            && ordinary
+            && nix::sys::stat::fstat(file).ok()?.st_size == size.get() as libc::off_t)
             .then_some(())?;
         // SAFETY: this is a new mapping, at an address that the kernel picks.
         let memory = unsafe {

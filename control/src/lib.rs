@@ -14,6 +14,6 @@ mod shell;
 
 pub use cluster::{Cluster, Node, Use};
 pub use manager::{Manager, Options, Policy, Step};
-pub use nats_server::{NatsServer, Urls};
+pub use nats_server::NatsServer;
 pub use replica::{Replica, reports};
 pub use shell::manage;

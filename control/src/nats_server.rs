@@ -1,28 +1,21 @@
-//! Runs a nats-server for a cluster that has none, with a password that is made once and kept.
+//! Runs a nats-server for a cluster that has none.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use xjob_node::warn;
-use xjob_store::{Location, make_folder, replace_file};
+use xjob_store::replace_file;
 
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
 /// The nats-server of a `server` that was killed may still be closing its files.
 const LOCK_TRIES: usize = 50;
-
-/// With credentials.
-pub struct Urls {
-    pub local: String,
-    /// For other hosts.
-    pub public: String,
-}
 
 pub struct NatsServer {
     folder: PathBuf,
@@ -31,25 +24,15 @@ pub struct NatsServer {
     lock: File,
 }
 
-fn password(folder: &Path) -> Result<String> {
-    let path = folder.join("password");
-    if !path.exists() {
-        let mut random = [0; 16];
-        File::open("/dev/urandom")?.read_exact(&mut random)?;
-        // NATS reads a value that starts with a digit as a number.
-        replace_file(&path, format!("x{:032x}", u128::from_ne_bytes(random)).as_bytes())?;
-    }
-    Ok(std::fs::read_to_string(&path)
-        .with_context(|| format!("cannot read {}", path.display()))?
-        .trim()
-        .into())
-}
-
 impl NatsServer {
-    /// Returns once it is ready. It is started again whenever it ends, and ends with this process.
-    pub fn start(location: &Location, address: SocketAddr) -> Result<Urls> {
-        let folder = location.companions().join("server");
-        make_folder(&folder)?;
+    /// Returns its address once it is ready. It is started again whenever it ends, and ends with this process.
+    /// `tls` names a file in the folder that has a certificate and its key.
+    pub fn start(
+        folder: PathBuf,
+        address: SocketAddr,
+        password: &str,
+        tls: Option<&str>,
+    ) -> Result<SocketAddr> {
         let lock = File::create(folder.join("lock"))?;
         let is_locked =
             |_| lock.try_lock().inspect_err(|_| std::thread::sleep(RESTART_PAUSE / 10)).is_ok();
@@ -58,12 +41,12 @@ impl NatsServer {
             "another `xjob server` is using {}",
             folder.display()
         );
-        let password = password(&folder)?;
         // A named account, because servers before 2.9.23 can let anyone past a plain authorization block.
         let accounts = format!(
             "accounts {{ XJOB {{ jetstream: enabled, users: [{{ user: xjob, password: {password:?} }}] }} }}\n"
         );
-        replace_file(&folder.join("nats.conf"), accounts.as_bytes())?;
+        let tls = tls.map(|file| format!("tls {{ cert_file: {file:?}, key_file: {file:?} }}\n"));
+        replace_file(&folder.join("nats.conf"), (accounts + &tls.unwrap_or_default()).as_bytes())?;
         let (mut server, (ready, started)) =
             (Self { folder, address, lock }, std::sync::mpsc::channel());
         // The child's death signal is tied to the thread that started it.
@@ -84,17 +67,7 @@ impl NatsServer {
                     .unwrap_or(child);
             }
         });
-        let address = started.recv()??;
-        let url = |host: &dyn std::fmt::Display| format!("nats://xjob:{password}@{host}");
-        Ok(if address.ip().is_unspecified() {
-            let port = address.port();
-            Urls {
-                local: url(&SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
-                public: url(&format!("{}:{port}", location.node())),
-            }
-        } else {
-            Urls { local: url(&address), public: url(&address) }
-        })
+        started.recv()?
     }
 
     fn launch(&mut self) -> Result<Child> {

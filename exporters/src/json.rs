@@ -174,6 +174,7 @@ pub(crate) fn details(message: &Message) -> Value {
         Body::UnitsPlaced(placement) => {
             json!({"node": placement.node, "units": placement.attempts.iter().map(|attempt| attempt.unit).collect::<Vec<_>>()})
         }
+        Body::JobGranted { to, right } => json!({"to": to, "right": right}),
         Body::UnitRefused { cause, again } => json!({"cause": cause, "again": again}),
         _ => json!({}),
     }

@@ -31,6 +31,8 @@ pub enum Format {
     Arrow,
     Parquet,
     Perfetto,
+    /// The service writes it, from its views.
+    Html,
 }
 
 impl Format {
@@ -40,8 +42,9 @@ impl Format {
             Some("arrow") => Self::Arrow,
             Some("parquet") => Self::Parquet,
             Some("pftrace") => Self::Perfetto,
+            Some("html") => Self::Html,
             _ => bail!(
-                "cannot tell the format of {path:?}: its name must end in .prv, .arrow, .parquet or .pftrace"
+                "cannot tell the format of {path:?}: its name must end in .prv, .arrow, .parquet, .pftrace or .html"
             ),
         })
     }
@@ -155,7 +158,9 @@ fn feed_events(jobs: &[JobState], source: &mut Source, writer: &mut tables::Writ
     for job in jobs {
         let mut sequence = Sequence::default();
         source(Filter::job(Stream::Events, job.id), &mut |message| {
-            if sequence.admit(&message) { writer.event(job, &message) } else { Ok(()) }
+            let is_shown =
+                sequence.admit(&message) && !matches!(message.body, Body::JobOwned { .. });
+            if is_shown { writer.event(job, &message) } else { Ok(()) }
         })?;
         missing += sequence.missing();
     }

@@ -21,9 +21,12 @@ pub fn ask_unit(
     request: &Request,
 ) -> Result<Option<Reply>> {
     let (has_agent, job) = (job.plan.is_some(), job.id);
-    if state.spec.node == location.node() {
+    if state.spec.node == location.node() && !location.node().is_empty() {
         let reply = crate::ask(&socket_name(job, unit, state.writer), request)?;
-        if reply.is_some() || location.is_embedded() {
+        // The log may know of a right that the kernel does not.
+        let is_answer =
+            reply.as_ref().is_some_and(|reply| *reply != Reply::Refused(crate::IS_ANOTHERS.into()));
+        if is_answer || location.is_embedded() {
             return Ok(reply);
         }
     }

@@ -6,6 +6,7 @@ mod asking;
 mod capture;
 mod child;
 mod desk;
+mod directory;
 mod exec;
 mod inherited;
 mod journal;
@@ -33,6 +34,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 pub use agent::{AgentOptions, capacity, serve};
 pub use asking::ask_unit;
 pub use desk::ask;
+pub use directory::Roster;
 pub use inherited::Inherited;
 pub use outage::Outage;
 pub use outbox::Outbox;
@@ -46,6 +48,9 @@ pub use xjob_collectors::Options as TrackingOptions;
 
 /// Why a supervisor refuses a rule or a signal while it waits for its last actions.
 pub const HAS_ENDED: &str = "the job has ended";
+
+/// Why it refuses whatever another account asks over its socket.
+const IS_ANOTHERS: &str = "the job is another user's";
 
 fn is_readable(fd: BorrowedFd) -> bool {
     poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)

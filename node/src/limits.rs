@@ -3,6 +3,8 @@
 use xjob_collectors::Enclosure;
 use xjob_schemas::{JobId, Limit, MILLISECOND, Metric, Nanos, UnitId, Values};
 
+use crate::outlet::Outlet;
+
 /// Under a limit on memory, samples are at most this far apart.
 const WATCH: Nanos = 250 * MILLISECOND;
 
@@ -26,10 +28,13 @@ impl Limits {
     }
 
     /// For a first process that is still held. False if it stays in its cgroup.
-    pub(crate) fn enclose(&mut self, job: JobId, unit: UnitId, pid: u32) -> bool {
-        self.enclosure = self
-            .memory_bytes
-            .and_then(|bytes| Enclosure::around(pid, &cgroup_name(job, unit), bytes));
+    pub(crate) fn enclose(&mut self, job: JobId, unit: UnitId, pid: u32, outlet: &Outlet) -> bool {
+        self.enclosure = self.memory_bytes.and_then(|bytes| {
+            let name = cgroup_name(job, unit);
+            let by_agent =
+                || outlet.link()?.borrow_mut().enclose(pid).then(|| Enclosure::named(&name))?;
+            Enclosure::around(pid, &name, bytes).or_else(by_agent)
+        });
         self.enclosure.is_some()
     }
 

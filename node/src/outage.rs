@@ -32,7 +32,7 @@ impl Outage {
         self.0.take().is_some()
     }
 
-    /// For work that can be repeated. It gives up only on NATS being away for long, or on any other error.
+    /// For work that can be repeated. It gives up only on a server being away for long, or on any other error.
     pub fn ride<T>(work: impl FnMut() -> Result<T>) -> Result<T> {
         Self::retry(work, |error| Some(error))
     }

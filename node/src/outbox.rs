@@ -159,7 +159,7 @@ impl Shared {
         let outlook = if self.location.is_embedded() {
             "but may not be recorded"
         } else {
-            "but is recorded only while NATS can be reached"
+            "but is recorded only while the log can be reached"
         };
         self.warn_once(error, outlook);
     }
@@ -268,7 +268,8 @@ impl Outbox {
         self.shared.change(|state| state.closing = true);
         let answers = placed && {
             let state = self.shared.lock();
-            state.tried && !state.failing
+            // The first answer of a server takes several round trips.
+            (state.tried || self.shared.location.server().is_some()) && !state.failing
         };
         let patience = if answers { LOG_PATIENCE } else { RETRY_PATIENCE };
         drop(self.shared.wait(patience, |state| !state.has_backlog() || state.failures > 0));

@@ -49,8 +49,9 @@ fn claim_lost(log: &dyn Log, job: JobId, unit: UnitId, report: UnitEnded) -> Res
 }
 
 /// For a submitted unit whose supervisor has exited, and whose spool is in the log. If it has not
-/// ended, its processes are killed, since its place and its work may now go to others.
-pub(crate) fn abandon(log: &dyn Log, job: JobId, unit: UnitId) -> Result<()> {
+/// ended, its processes are killed, since its place and its work may now go to others. If it
+/// ran as another `account`, its records may name anyone's processes, so only that account's are.
+pub(crate) fn abandon(log: &dyn Log, job: JobId, unit: UnitId, account: Option<u32>) -> Result<()> {
     let filter = Filter::unit(Stream::Events, job, unit).about(Topic::Unit);
     let (mut started, mut has_ended) = (None, false);
     replay::surely(log, filter, None, |message, _| match message.body {
@@ -64,7 +65,8 @@ pub(crate) fn abandon(log: &dyn Log, job: JobId, unit: UnitId) -> Result<()> {
     let fold = started.map(|(writer, _)| replay::live(log, job, unit, writer)).transpose()?;
     for LiveProcess { record, .. } in fold.iter().flat_map(UnitFold::living) {
         if process_start(record.pid)
-            .is_some_and(|start| (start - record.started).abs() < SAME_START)
+            .is_some_and(|start| start.abs_diff(record.started) < SAME_START as u64)
+            && account.is_none_or(|account| real_uid(record.pid) == Some(account))
         {
             let _ = kill(nix::unistd::Pid::from_raw(record.pid as i32), Signal::SIGKILL);
         }
@@ -72,6 +74,17 @@ pub(crate) fn abandon(log: &dyn Log, job: JobId, unit: UnitId) -> Result<()> {
     kill_strays(job, unit);
     let report = fold.zip(started).map(|(fold, (_, time))| fold.report(time));
     claim_lost(log, job, unit, report.unwrap_or_default())
+}
+
+pub(crate) fn real_uid(pid: u32) -> Option<u32> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| line.strip_prefix("Uid:"))?
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// Those that the log has not heard of are known by the socket in their environment.
@@ -95,7 +108,7 @@ fn kill_strays(job: JobId, unit: UnitId) {
         }
         std::thread::sleep(Duration::from_millis(20));
     }
-    drop(xjob_collectors::Enclosure::left_behind(&limits::cgroup_name(job, unit)));
+    drop(xjob_collectors::Enclosure::named(&limits::cgroup_name(job, unit)));
 }
 
 pub(crate) fn leave_forwarder(location: &Location) {

@@ -213,7 +213,8 @@ impl Run {
 
         let mut journal = Journal::new(name, outlet(name));
         let pid = child.pid.as_raw() as u32;
-        let is_elsewhere = berth.limits.enclose(job, unit, pid) || child.is_adopted();
+        let is_elsewhere =
+            berth.limits.enclose(job, unit, pid, &journal.outlet) || child.is_adopted();
         let cgroup = if is_elsewhere { Cgroup::of(pid) } else { Cgroup::own() };
         let memory_limit_bytes =
             cgroup.memory_limit_bytes.into_iter().chain(berth.limits.memory_bytes).min();

@@ -23,7 +23,7 @@ pub(crate) struct Seat {
 
 impl Seat {
     pub(crate) fn alone() -> Self {
-        Self { job: JobId::from_bits(fastrand::u64(..)), unit: 0, rank: None, units: Some(1) }
+        Self { job: JobId::of_job(fastrand::u64(..)), unit: 0, rank: None, units: Some(1) }
     }
 
     /// Fails only if the log was reached and `units` contradicts it.
@@ -37,14 +37,16 @@ impl Seat {
         let rank = launch.as_ref().map(|launch| launch.rank);
         // If the job is larger than this start, as with two mpiruns, ranks are only labels.
         let launch = launch.filter(|launch| units.is_none_or(|units| units == launch.size));
+        let log = location.open();
+        let user = log.as_ref().ok().and_then(|log| log.user()).map(String::from);
         let series = Series {
-            owner,
+            owner: user.as_deref().unwrap_or(owner),
             key,
             instance: launch.as_ref().map_or("", |launch| &launch.instance),
             unit: launch.as_ref().map(|launch| launch.rank),
             units: units.or(launch.as_ref().map(|launch| launch.size)),
         };
-        let (job, unit) = match (location.open().and_then(|log| series.claim(&*log)), series.unit) {
+        let (job, unit) = match (log.and_then(|log| series.claim(&*log)), series.unit) {
             (Ok(Ok(seat)), _) => seat,
             (Ok(Err(theirs)), _) => bail!(
                 "job {key:?} is running with --units {theirs}, so it cannot be joined with another number"
@@ -73,7 +75,7 @@ struct Series<'a> {
 
 impl Series<'_> {
     fn job(&self, index: u64) -> JobId {
-        JobId::from_bits(stable_hash(&[self.owner, self.key, self.instance, &index.to_string()]))
+        JobId::of_job(stable_hash(&[self.owner, self.key, self.instance, &index.to_string()]))
     }
 
     fn seats_taken(&self, log: &dyn Log, index: u64) -> xjob_store::Result<usize> {

@@ -18,7 +18,7 @@ pub type Rank = u32;
 
 /// A node's messages have this where those of a job have its id.
 pub fn node_id(name: &str) -> JobId {
-    JobId::from_bits(stable_hash(&["node", name]))
+    JobId::of_node(stable_hash(&["node", name]))
 }
 
 /// What each unit needs and may use.
@@ -72,7 +72,7 @@ impl Indices {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum When {
     Success,
@@ -80,7 +80,7 @@ pub enum When {
     Any,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct After {
     pub job: JobId,
     pub when: When,
@@ -241,4 +241,9 @@ pub struct NodeReport {
     pub agent: u64,
     pub load: Option<f64>,
     pub memory_available_bytes: Option<i64>,
+    /// From 0 to 1, of the fullest disk that it watches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk_used: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spool_bytes: Option<u64>,
 }

@@ -39,7 +39,9 @@ pub struct UnitStarted {
     pub cpu_limit_cores: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Tracking {
     /// Kernel events reported every process.
@@ -144,7 +146,7 @@ pub struct Program {
     pub peak_memory_bytes: Option<i64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Leftover {
     pub pid: u32,
     pub name: String,

@@ -19,13 +19,33 @@ pub type TaskId = u32;
 /// Lower-case Crockford base 32: nothing that can be misread, or that a subject or path minds.
 const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 const LENGTH: usize = 12;
+/// The ids below it, which start with `0`, are those of nodes, rounds and the directory.
+const FIRST_JOB: u64 = 1 << (5 * (LENGTH - 1));
 
 /// Sixty bits, written as twelve characters.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(into = "String", try_from = "String")]
 pub struct JobId(u64);
 
 impl JobId {
+    /// What the directory's messages have in place of a job's id.
+    pub const DIRECTORY: Self = Self(FIRST_JOB - 1);
+
+    /// Makes a job's id of any bits.
+    pub fn of_job(bits: u64) -> Self {
+        Self(FIRST_JOB + bits % (31 * FIRST_JOB))
+    }
+
+    pub(crate) fn of_node(bits: u64) -> Self {
+        Self(bits % Self::DIRECTORY.0)
+    }
+
+    pub fn is_of_job(self) -> bool {
+        self.0 >= FIRST_JOB
+    }
+
     pub fn from_bits(bits: u64) -> Self {
         Self(bits & ((1 << (5 * LENGTH)) - 1))
     }
@@ -94,6 +114,15 @@ mod tests {
             assert_eq!(id.to_string().parse(), Ok(id));
         }
         assert_eq!(JobId::from_bits(33).to_string(), "000000000011");
+    }
+
+    #[test]
+    fn no_job_has_the_id_of_a_node_or_of_the_directory() {
+        for bits in [0, FIRST_JOB - 1, FIRST_JOB, 31 * FIRST_JOB, u64::MAX] {
+            let (job, node) = (JobId::of_job(bits), JobId::of_node(bits));
+            assert!(job.is_of_job() && !node.is_of_job() && node != JobId::DIRECTORY);
+            assert_eq!(job.to_string().parse(), Ok(job));
+        }
     }
 
     #[test]

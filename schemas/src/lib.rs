@@ -2,6 +2,7 @@
 //!
 //! `docs/formats.md` specifies what these types store, and `tests/golden/` pins the bytes.
 
+mod access;
 mod control;
 mod custom;
 mod event;
@@ -14,6 +15,7 @@ mod request;
 mod samples;
 mod subject;
 
+pub use access::{Credential, CredentialKind, DirectoryChange, Right, Subscription, User, Webhook};
 pub use control::{
     After, Ask, Attempt, BlobId, Decision, Demand, Indices, JobSubmitted, Launch, MANAGER,
     NodeJoined, NodeReport, Obstacle, Part, Placement, Rank, Slot, Terms, Update, Verb, When,

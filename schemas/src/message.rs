@@ -6,9 +6,10 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ask, BufferName, Bytes, Checkpoint, Decision, Drained, Firing, JobCreated, JobId, JobSubmitted,
-    Launch, Nanos, NodeJoined, NodeReport, Obstacle, Pipe, Placement, Pushed, Readings, Reply,
-    Request, Samples, Stream, Subject, Topic, UnitEnded, UnitId, UnitStarted, Verb, WriterId,
+    Ask, BufferName, Bytes, Checkpoint, Decision, DirectoryChange, Drained, Firing, JobCreated,
+    JobId, JobSubmitted, Launch, Nanos, NodeJoined, NodeReport, Obstacle, Pipe, Placement, Pushed,
+    Readings, Reply, Request, Right, Samples, Stream, Subject, Topic, UnitEnded, UnitId,
+    UnitStarted, Verb, WriterId,
 };
 
 /// Raised only for a change that older readers would misread. New kinds and fields need none.
@@ -108,6 +109,13 @@ bodies! {
     "job_ordered" Events Order JobOrdered { job: JobId, verb: Verb },
     /// As `requested`, for a supervisor whose agent reads the log for it.
     "unit_requested" Events Order UnitRequested { job: JobId, unit: UnitId, id: u64, request: Request },
+    /// A write-once claim that a server makes for the first user who writes to a job.
+    "job_owned" Events Owner JobOwned { owner: String },
+    /// `to` is `user:NAME` or `group:NAME`. No right takes the grant back.
+    "job_granted" Events Grant JobGranted { to: String, right: Option<Right> },
+    "directory_changed" Events Directory DirectoryChanged(DirectoryChange),
+    /// An administrator's rule has turned true of the node.
+    "node_alerted" Events Alert NodeAlerted { node: String, rule: String, detail: String },
     "node_report" Samples Node NodeReport(NodeReport),
     /// `dropped` bytes of the pipe were left out before these.
     "output" Output Unit Output { pipe: Pipe, dropped: u64, bytes: Bytes },
@@ -139,10 +147,41 @@ impl Message {
         Subject { stream, job: self.job, unit: self.unit, topic }
     }
 
-    /// Whether `job` holds a node's id or a round's number, and not a job's id.
+    /// Whether `job` holds a node's id, the directory's or a round's number, and not a job's id.
     pub fn is_of_cluster(&self) -> bool {
         !matches!(self.body, Body::Unknown(_))
-            && matches!(self.body.place().1, Topic::Round | Topic::Node | Topic::Order)
+            && matches!(
+                self.body.place().1,
+                Topic::Round | Topic::Node | Topic::Order | Topic::Directory | Topic::Alert
+            )
+    }
+
+    /// Whether it says only what a supervisor knows of its own unit, so that the job's account may write it.
+    pub fn is_of_unit(&self) -> bool {
+        use Body::*;
+        self.writer != crate::MANAGER
+            && matches!(
+                self.body,
+                UnitStarted(_)
+                    | TrackingDegraded { .. }
+                    | UnitSuspended {}
+                    | UnitResumed {}
+                    | UnitEnded(_)
+                    | UnitRefused { .. }
+                    | Answered { .. }
+                    | IntervalChanged { .. }
+                    | RuleAdded { .. }
+                    | RuleRemoved { .. }
+                    | RuleFired(_)
+                    | ActionDone { .. }
+                    | BufferAlmostFull { .. }
+                    | BufferLeft { .. }
+                    | Output { .. }
+                    | MetricSamples(_)
+                    | UnitSamples(_)
+                    | ProcessSamples(_)
+                    | Checkpoint(_)
+            )
     }
 
     pub fn encode(&self) -> Vec<u8> {

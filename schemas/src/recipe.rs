@@ -30,6 +30,9 @@ pub type Environment = Vec<(Bytes, Bytes)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recipe {
+    /// Who stored it through a server. It runs only in that user's jobs, as that user's account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     pub command: Vec<Bytes>,
     pub directory: Bytes,
     pub environment: BlobId,
@@ -51,7 +54,9 @@ pub struct Recipe {
     pub statsd: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Tracker {
     /// The best that does not change how the job behaves.

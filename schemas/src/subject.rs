@@ -50,6 +50,10 @@ pub enum Topic {
     Plan,
     Node,
     Order,
+    Owner,
+    Grant,
+    Directory,
+    Alert,
 }
 
 impl Topic {
@@ -71,6 +75,10 @@ impl Topic {
             Self::Plan => "plan",
             Self::Node => "node",
             Self::Order => "order",
+            Self::Owner => "owner",
+            Self::Grant => "grant",
+            Self::Directory => "directory",
+            Self::Alert => "alert",
         }
     }
 }
@@ -84,7 +92,7 @@ pub struct Subject {
 }
 
 /// A set of subjects in one stream. A field that is `None` matches anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filter {
     pub stream: Stream,
     pub job: Option<JobId>,

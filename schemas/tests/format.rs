@@ -257,13 +257,65 @@ fn control_examples() -> Vec<Body> {
             agent: 5,
             load: Some(0.5),
             memory_available_bytes: Some(1 << 33),
+            ..NodeReport::default()
         }),
         Body::Output { pipe: Pipe::Stderr, dropped: 7, bytes: Bytes(b"caf\xe9\n".into()) },
     ]
 }
 
+fn access_examples() -> Vec<Body> {
+    vec![
+        Body::JobOwned { owner: "ana".into() },
+        Body::JobGranted { to: "group:lab".into(), right: Some(Right::Control) },
+        Body::DirectoryChanged(DirectoryChange::UserRemoved { name: "ana".into() }),
+        Body::NodeAlerted {
+            node: "n1".into(),
+            rule: "silent => notify".into(),
+            detail: "it is silent".into(),
+        },
+    ]
+}
+
 fn examples() -> Vec<Body> {
-    [unit_examples(), control_examples()].concat()
+    [unit_examples(), control_examples(), access_examples()].concat()
+}
+
+#[test]
+fn stored_changes_of_the_directory_read_unchanged() {
+    let (id, name) = (String::from("0a1b"), String::from("ana"));
+    let user = User {
+        admin: true,
+        groups: ["lab".into()].into(),
+        email: Some("ana@example.org".into()),
+        accounts: [("*".into(), "ana".into())].into(),
+    };
+    let changes = vec![
+        DirectoryChange::Site { url: "https://head:7427".into(), key: "ab12".into() },
+        DirectoryChange::UserSet { name: name.clone(), user },
+        DirectoryChange::CredentialAdded(Credential {
+            id: id.clone(),
+            user: name.clone(),
+            kind: CredentialKind::Certificate,
+            label: "laptop".into(),
+            hash: "cd34".into(),
+        }),
+        DirectoryChange::CredentialRevoked { id: id.clone() },
+        DirectoryChange::Subscribed(Subscription {
+            id: id.clone(),
+            user: name,
+            job: Some(JobId::of_job(7)),
+            tag: Some("ci".into()),
+            states: vec!["failed".into()],
+            firings: true,
+            nodes: false,
+            webhook: Some(Webhook { host: "example.org".into(), blob: "ef56".into() }),
+        }),
+        DirectoryChange::Unsubscribed { id: id.clone() },
+        DirectoryChange::NodeRuleAdded { id: id.clone(), rule: "silent => drain".into() },
+        DirectoryChange::NodeRuleRemoved { id },
+    ];
+    let golden = golden("directory", &rmp_serde::to_vec_named(&changes).unwrap());
+    assert_eq!(rmp_serde::from_slice::<Vec<DirectoryChange>>(&golden).unwrap(), changes);
 }
 
 #[test]

@@ -4,12 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xjob_schemas::BlobId;
 
+use crate::secret::hash;
 use crate::{Error, Log, MAX_PAYLOAD, Result};
-
-fn hash(bytes: &[u8]) -> BlobId {
-    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
-}
 
 impl dyn Log + '_ {
     pub fn put(&self, value: &impl Serialize) -> Result<BlobId> {

@@ -1,4 +1,4 @@
-//! Internal to xjob: the [`Log`] trait, its two implementations, and the local files beside them.
+//! Internal to xjob: the [`Log`] trait, its implementations, and the local files beside them.
 //!
 //! Payloads are opaque here: this crate does not know what an event means.
 
@@ -7,6 +7,8 @@ mod blob;
 mod embedded;
 mod jetstream;
 mod location;
+mod remote;
+pub mod secret;
 mod snapshots;
 mod spool;
 mod sqlite;
@@ -20,8 +22,11 @@ use xjob_schemas::{Filter, Message, Nanos, Stream, Subject};
 pub use embedded::Embedded;
 pub use jetstream::JetStream;
 pub use location::Location;
-pub use snapshots::{Selection, Snapshot, Snapshots};
+pub use remote::Call;
+pub use snapshots::{Costs, Selection, Snapshot, Snapshots, Tally};
 pub use spool::{Spool, SpoolFolder, SpoolName, SpoolReader};
+pub use sqlite::open as open_database;
+pub use xjob_client::{Login, is_loopback};
 
 /// The largest payload that a log takes: NATS's default limit, less room for headers.
 pub const MAX_PAYLOAD: usize = 1000 * 1024;
@@ -33,6 +38,11 @@ pub struct Position(u64);
 impl Position {
     /// Before the first entry.
     pub const START: Self = Self(0);
+
+    /// At most how many entries lie between the two.
+    pub fn since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
 }
 
 /// As text, a position is a token that users hand back.
@@ -55,9 +65,10 @@ impl std::str::FromStr for Position {
 }
 
 /// A message on its way into the log.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub subject: Subject,
+    #[serde(with = "serde_bytes")]
     pub payload: Vec<u8>,
 }
 
@@ -78,15 +89,16 @@ impl Record {
 }
 
 /// A message as the log keeps it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub position: Position,
     /// When it was stored, by the log's wall clock.
     pub stored: Nanos,
+    #[serde(with = "serde_bytes")]
     pub payload: Vec<u8>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Claim {
     /// The subject holds this payload, from this call or from an earlier try.
     Won,
@@ -143,6 +155,11 @@ pub trait Log: Send + Sync {
 
     /// The engine and its version, for people.
     fn engine(&self) -> Engine;
+
+    /// Whose rights limit it. `None` for the whole log.
+    fn user(&self) -> Option<&str> {
+        None
+    }
 }
 
 pub trait Reader {
@@ -172,9 +189,9 @@ impl dyn Log + '_ {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Engine {
-    pub name: &'static str,
+    pub name: String,
     pub version: String,
 }
 
@@ -187,6 +204,12 @@ pub enum Error {
     File { path: PathBuf, cause: String },
     #[error("cannot use NATS at {address}: {cause}")]
     Nats { address: String, cause: String },
+    /// An `xjob server` is away or busy.
+    #[error("{0}")]
+    Server(String),
+    /// With the HTTP status that says why.
+    #[error("{cause}")]
+    Refused { status: u16, cause: String },
     #[error("a message of {0} bytes is over the log's limit of {MAX_PAYLOAD}")]
     TooLarge(usize),
     #[error("a replica of the log lags behind")]
@@ -201,9 +224,21 @@ impl Error {
     /// Whether it may be of a server that is away or busy, so that it is worth trying again.
     pub fn may_pass(&self) -> bool {
         match self {
-            Self::Nats { cause, .. } => !cause.contains("authorization") && cause != jetstream::OFF,
-            other => matches!(other, Self::Lagging),
+            Self::Nats { cause, .. } => {
+                !cause.contains("authorization")
+                    && !cause.contains("certificate")
+                    && cause != jetstream::OFF
+            }
+            other => matches!(other, Self::Lagging | Self::Server(_)),
         }
+    }
+
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Nats { .. } | Self::Server(_))
+    }
+
+    pub fn refused(status: u16, cause: impl ToString) -> Self {
+        Self::Refused { status, cause: cause.to_string() }
     }
 }
 

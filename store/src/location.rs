@@ -1,12 +1,14 @@
 //! Which log to use, and where this host keeps the files that go with it.
 
-use std::env;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use xjob_client::{Login, Server};
 use xjob_schemas::stable_hash;
 
 use crate::jetstream::Servers;
+use crate::remote::Remote;
 use crate::{At, Embedded, Error, JetStream, Log, Result, Snapshots, SpoolFolder};
 
 #[derive(Clone)]
@@ -14,22 +16,35 @@ pub struct Location {
     node: String,
     /// Each host has its own folder, because homes are often on NFS, where SQLite cannot be shared.
     folder: PathBuf,
-    servers: Option<Servers>,
+    target: Arc<Target>,
+}
+
+enum Target {
+    Embedded,
+    Nats(Servers),
+    Server(Server),
 }
 
 impl Location {
-    /// From `XJOB_HOME` and `XJOB_URL`. An empty variable counts as unset.
+    /// From `XJOB_HOME`, and `XJOB_URL` or else `xjob login`. An empty variable counts as unset.
     pub fn from_env() -> Result<Self> {
-        let set = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let state = set("XDG_STATE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(env::home_dir()?.join(".local/state")));
-        // With no home at all, opening the log fails with this path in its message.
-        let state = state.unwrap_or_else(|| "/nonexistent".into());
-        let home = set("XJOB_HOME").map_or_else(|| state.join("xjob"), PathBuf::from);
-        let servers =
-            set("XJOB_URL").map(|urls| Servers::parse(&urls.to_string_lossy())).transpose()?;
-        Ok(Self { servers, ..Self::embedded(&home)? })
+        match Login::from_env()? {
+            Some(login) => Self::embedded(&xjob_client::home())?.through(&login),
+            None => Self::of_whole_log(),
+        }
+    }
+
+    /// For servers, managers and agents, to which a user's login is of no use.
+    pub fn of_whole_log() -> Result<Self> {
+        let here = Self::embedded(&xjob_client::home())?;
+        match std::env::var_os("XJOB_URL").unwrap_or_default().to_string_lossy().trim() {
+            "" => Ok(here),
+            url if url.starts_with("http") => Err(Error::Setting(
+                "XJOB_URL is a server's address for users, and this needs its join token there"
+                    .into(),
+            )),
+            urls => here.on_servers(urls),
+        }
     }
 
     pub fn embedded(home: &Path) -> Result<Self> {
@@ -37,12 +52,30 @@ impl Location {
             .map_err(|error| Error::Setting(format!("this host has no name: {error}")))?;
         let node = node.to_string_lossy().into_owned();
         let home = std::path::absolute(home).at(home)?;
-        Ok(Self { folder: home.join(node.replace('/', "_")), node, servers: None })
+        Ok(Self {
+            folder: home.join(node.replace('/', "_")),
+            node,
+            target: Target::Embedded.into(),
+        })
     }
 
     /// The same host, with the log on these servers.
     pub fn on_servers(self, urls: &str) -> Result<Self> {
-        Ok(Self { servers: Some(Servers::parse(urls)?), ..self })
+        Ok(Self { target: Target::Nats(Servers::parse(urls)?).into(), ..self })
+    }
+
+    /// The same host, with the log behind an `xjob server`.
+    pub fn through(self, login: &Login) -> Result<Self> {
+        Ok(Self { target: Target::Server(Server::new(login)?).into(), ..self })
+    }
+
+    /// The same log for a server, which acts for others: it has none of this host's spools or supervisors.
+    pub fn apart(self, folder: PathBuf) -> Self {
+        Self { node: String::new(), folder, ..self }
+    }
+
+    pub fn server(&self) -> Option<&Server> {
+        if let Target::Server(server) = &*self.target { Some(server) } else { None }
     }
 
     /// This host's name.
@@ -51,13 +84,19 @@ impl Location {
     }
 
     pub fn is_embedded(&self) -> bool {
-        self.servers.is_none()
+        matches!(*self.target, Target::Embedded)
+    }
+
+    /// Whether what is sent to the log leaves this host in the clear.
+    pub fn is_exposed(&self) -> bool {
+        matches!(&*self.target, Target::Nats(servers) if servers.is_exposed())
     }
 
     pub fn open(&self) -> Result<Box<dyn Log>> {
-        Ok(match &self.servers {
-            None => Box::new(Embedded::open(&self.folder)?),
-            Some(servers) => Box::new(JetStream::connect_to(servers.clone())?),
+        Ok(match &*self.target {
+            Target::Embedded => Box::new(Embedded::open(&self.folder)?),
+            Target::Nats(servers) => Box::new(JetStream::connect_to(servers.clone())?),
+            Target::Server(server) => Box::new(Remote::connect(server.clone())?),
         })
     }
 
@@ -65,10 +104,8 @@ impl Location {
         SpoolFolder::new(self.companions().join("spool"))
     }
 
-    /// Snapshots only save time, so where their file cannot be used they are kept in memory.
-    pub fn snapshots(&self, version: u32) -> Snapshots {
+    pub fn snapshots(&self, version: u32) -> Result<Snapshots> {
         Snapshots::open(&self.companions().join(format!("snapshots-{version}.db")))
-            .unwrap_or_else(|_| Snapshots::in_memory())
     }
 
     /// `XJOB_HOME`, which need not have been set.
@@ -78,20 +115,23 @@ impl Location {
 
     /// The folder of this host's files for this log, such as spools and snapshots.
     pub fn companions(&self) -> PathBuf {
-        match &self.servers {
-            None => self.folder.clone(),
-            Some(servers) => {
-                self.folder.join(format!("nats-{:016x}", stable_hash(&[&servers.address()])))
-            }
+        let named = |kind: &str, address: &str| {
+            self.folder.join(format!("{kind}-{:016x}", stable_hash(&[address])))
+        };
+        match &*self.target {
+            Target::Embedded => self.folder.clone(),
+            Target::Nats(servers) => named("nats", &servers.address()),
+            Target::Server(server) => named("http", server.address()),
         }
     }
 }
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.servers {
-            None => self.folder.display().fmt(f),
-            Some(servers) => write!(f, "NATS at {}", servers.address()),
+        match &*self.target {
+            Target::Embedded => self.folder.display().fmt(f),
+            Target::Nats(servers) => write!(f, "NATS at {}", servers.address()),
+            Target::Server(server) => f.write_str(server.address()),
         }
     }
 }

@@ -9,7 +9,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde_bytes::{ByteBuf, Bytes};
@@ -72,6 +72,15 @@ impl SpoolFolder {
         Some(File::open(self.file(name)).ok()?.try_lock_shared().is_err())
     }
 
+    /// The account that writes it.
+    pub fn owner(&self, name: SpoolName) -> Option<u32> {
+        Some(self.file(name).metadata().ok()?.uid())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.names().flat_map(|name| self.file(name).metadata()).map(|file| file.len()).sum()
+    }
+
     pub fn names(&self) -> impl Iterator<Item = SpoolName> + use<> {
         let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
         files.filter_map(|file| SpoolName::parse(file.file_name().to_str()?))
@@ -116,6 +125,15 @@ pub struct Spool {
 }
 
 impl Spool {
+    /// With its lock, to hand to the process that is to write it.
+    pub fn into_file(self) -> File {
+        self.file
+    }
+
+    pub fn inherit(file: File) -> Self {
+        Self { path: "the spool".into(), file, len: 0 }
+    }
+
     /// The bytes of whole records in the file.
     pub fn size(&self) -> u64 {
         self.len
@@ -177,7 +195,7 @@ impl SpoolReader {
 
     /// The first records that start between two offsets, and where the last one ends.
     pub fn page(&mut self, from: u64, to: u64) -> Result<(Vec<Record>, u64)> {
-        let to = to.min(from + PAGE_BYTES);
+        let to = to.min(from.saturating_add(PAGE_BYTES));
         use rmp_serde::decode::Error::{InvalidDataRead, InvalidMarkerRead};
         let (mut records, mut end) =
             (Vec::new(), self.file.seek(SeekFrom::Start(from)).at(&self.path)?);

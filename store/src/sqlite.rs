@@ -16,7 +16,7 @@ fn wait_for_lock(tries: i32) -> bool {
 }
 
 /// Runs `schema` if the file is new, and refuses a file of any other `version` untouched.
-pub(crate) fn open(path: &Path, schema: &str, version: u32) -> Result<Connection> {
+pub fn open(path: &Path, schema: &str, version: u32) -> Result<Connection> {
     let folder = path.parent().expect("a database is in a folder");
     make_folder(folder)?;
     let mut db = Connection::open(path).at(path)?;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::world::{HOLD, World, column, list, on_both_logs, wait_for};
+use crate::world::{HOLD, World, column, list, on_every_log, wait_for};
 
 fn drain(world: &World, arguments: &str) -> Value {
     let drained = world.json(&format!("xjob metric drain {arguments} --json"));
@@ -37,4 +37,4 @@ fn readers_drain_in_order_and_do_not_disturb_each_other(world: World) {
     assert_eq!(world.events("rule_fired").len(), 2, "draining made the rule false again");
 }
 
-on_both_logs!(readers_drain_in_order_and_do_not_disturb_each_other);
+on_every_log!(readers_drain_in_order_and_do_not_disturb_each_other);

@@ -9,7 +9,7 @@ use crate::nats::Nats;
 use crate::site::{Daemon, Site, is_alive};
 use crate::world::*;
 
-on_both_logs!(
+on_every_log!(
     a_new_agent_adopts_the_supervisors,
     another_manager_goes_on,
     a_dead_supervisors_attempt_is_lost,
@@ -30,7 +30,7 @@ fn a_new_agent_adopts_the_supervisors(world: World) {
         site.agents[0].end(signal);
         site.open("go");
         wait_for("one to end", || (!pids.iter().all(is_alive)).then_some(()));
-        site.agents[0] = Daemon::start(&site, "xjob agent --name n1 --cpus 3");
+        site.agents[0] = Daemon::start(&site, "xjob agent --allow-root --name n1 --cpus 3");
         assert_eq!(site.sh(&format!("xjob wait {ends_meanwhile}")).code, Some(5));
         assert_eq!(site.sh(&format!("xjob logs {ends_meanwhile}")).ok().out, "before\nafter\n");
         site.until(&stays, "state", "running");
@@ -139,7 +139,8 @@ fn a_log_that_is_made_anew_is_joined_again() {
 fn a_server_and_an_agent_make_a_cluster() {
     let world = World::new(Log::Embedded);
     let start = |listen: &str| {
-        let server = Daemon::start(&world, &format!("xjob server --listen {listen} >join"));
+        let server =
+            Daemon::start(&world, &format!("xjob server --listen 0 --nats-listen {listen} >join"));
         (server, world.sorted("join", 2).remove(0))
     };
     let (mut server, export) = start("127.0.0.1:0");
@@ -149,13 +150,13 @@ fn a_server_and_an_agent_make_a_cluster() {
     );
     let _agent = Daemon::start(
         &world,
-        "env XJOB_HOME=$HOME/node sh -c 'eval \"$(head -1 join)\"; exec $(tail -1 join)'",
+        "env XJOB_HOME=$HOME/node sh -c 'eval \"$(head -1 join)\"; exec $(tail -1 join) --allow-root'",
     );
     let ran = world
         .sh(&format!("{export}; xjob submit --wait -- echo hello >/dev/null && xjob logs last"));
     assert_eq!(ran.ok().out, "hello\n");
     world.sh(&format!("XJOB_URL=nats://{address} xjob ps")).says(1, "authorization");
-    world.sh("xjob server --listen 127.0.0.1:0").says(1, "another `xjob server`");
+    world.sh("xjob server --listen 0 --nats-listen 0").says(1, "another `xjob server`");
 
     world.sh(&format!("{export}; xjob submit --name held -- gate go")).ok();
     server.end(SIGKILL);
@@ -188,7 +189,7 @@ fn every_part_is_killed_in_turn_and_nothing_is_lost_or_repeated() {
         progress(&site);
         site.agents[turn] = {
             site.agents[turn].end(SIGKILL);
-            Daemon::start(&site, &format!("xjob agent --cpus 2 --name n{}", turn + 1))
+            Daemon::start(&site, &format!("xjob agent --allow-root --cpus 2 --name n{}", turn + 1))
         };
         progress(&site);
         std::mem::swap(&mut site.manager, &mut standby);

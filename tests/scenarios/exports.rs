@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::paraver::Trace;
 use crate::world::{
-    HOLD, Log, World, assert_within, for_each, list, named, number, on_both_logs, processes,
+    HOLD, Log, World, assert_within, for_each, list, named, number, on_every_log, processes,
     repository,
 };
 
@@ -106,7 +106,7 @@ fn a_running_job_and_several_jobs_can_be_exported(world: World) {
     drop(running);
 }
 
-on_both_logs!(tables_agree_with_show, a_running_job_and_several_jobs_can_be_exported);
+on_every_log!(tables_agree_with_show, a_running_job_and_several_jobs_can_be_exported);
 
 fn paraver_shows_tasks_threads_states_counters_and_forks(world: World) {
     let job = world

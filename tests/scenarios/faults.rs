@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::nats::Nats;
 use crate::paraver::Trace;
 use crate::world::{
-    HOLD, Log, Ran, Who, World, assert_within, for_each, list, named, on_both_logs, processes,
+    HOLD, Log, Ran, Who, World, assert_within, for_each, list, named, on_every_log, processes,
     wait_for,
 };
 
@@ -79,7 +79,7 @@ fn the_first_reader_after_a_kill_sees_it(world: World) {
     assert_eq!(world.last()["reason"], "lost");
 }
 
-on_both_logs!(
+on_every_log!(
     twenty_runs_at_once_share_a_new_store,
     a_killed_supervisors_job_is_lost_with_its_samples,
     the_first_reader_after_a_kill_sees_it

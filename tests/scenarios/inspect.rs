@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::world::{
-    HOLD, Log, Who, World, assert_within, for_each, list, named, on_both_logs, processes,
+    HOLD, Log, Who, World, assert_within, for_each, list, named, on_every_log, processes,
 };
 
 fn names(jobs: &Value) -> Vec<&str> {
@@ -104,11 +104,11 @@ fn snapshots_are_a_cache_that_can_be_lost_or_damaged(world: World) {
     assert_eq!(world.json("xjob ps --all --json"), before);
 }
 
-on_both_logs!(
+for_each!([PerfDenied] [Embedded JetStream]: snapshots_are_a_cache_that_can_be_lost_or_damaged);
+on_every_log!(
     a_second_terminal_sees_the_processes_of_a_running_job,
     a_job_is_found_by_id_prefix_name_or_from_inside,
     following_gives_every_event_and_ends_with_the_job,
-    snapshots_are_a_cache_that_can_be_lost_or_damaged,
 );
 
 #[test]
@@ -162,7 +162,7 @@ fn the_doctor_says_what_a_run_gets(world: World) {
     }
 }
 
-for_each!([Root User PerfDenied] [Embedded JetStream]: the_doctor_says_what_a_run_gets);
+for_each!([Root User PerfDenied] [Embedded JetStream Server]: the_doctor_says_what_a_run_gets);
 
 fn a_real_build_is_summed_up(world: World) {
     let rules = "all: a.o b.o c.o d.o\n%.o: %.c\n\tcc -O2 -c $<\n";
@@ -186,4 +186,4 @@ fn a_real_build_is_summed_up(world: World) {
     );
 }
 
-for_each!([Root User Ptrace] [Embedded JetStream]: a_real_build_is_summed_up);
+for_each!([Root User Ptrace] [Embedded JetStream Server]: a_real_build_is_summed_up);

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::paraver::Trace;
 use crate::units::MPIRUN;
-use crate::world::{HOLD, Log, World, assert_within, column, list, named, on_both_logs, processes};
+use crate::world::{HOLD, Log, World, assert_within, column, list, named, on_every_log, processes};
 
 fn metrics_are_added_set_read_and_removed_from_outside(world: World) {
     let held = world.hold(&format!(
@@ -128,7 +128,7 @@ fn a_step_and_the_interval_change_while_the_job_runs(world: World) {
     );
 }
 
-on_both_logs!(
+on_every_log!(
     metrics_are_added_set_read_and_removed_from_outside,
     counters_add_and_histograms_merge_across_units,
     a_step_and_the_interval_change_while_the_job_runs

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::site::Site;
 use crate::world::*;
 
-on_both_logs!(
+on_every_log!(
     policies_choose_among_nodes_with_room,
     a_burst_is_accepted_and_started_at_the_rate,
     nothing_is_oversubscribed,
@@ -57,7 +57,7 @@ fn nodes_under(log: Log, policy: &str, cpus: [u32; 3]) -> String {
 }
 
 fn policies_choose_among_nodes_with_room(world: World) {
-    let log = if world.nats.is_some() { Log::JetStream } else { Log::Embedded };
+    let log = world.log();
     assert_eq!(nodes_under(log, "round-robin", [2, 5, 20]), "123123232323");
     assert_eq!(nodes_under(log, "least-used", [2, 4, 8]), "123323312332");
     let random = nodes_under(log, "random", [20, 20, 20]);
@@ -88,5 +88,6 @@ fn a_drained_node_finishes_and_gets_no_more(world: World) {
     assert_eq!(site.node("n1")["state"], "drained");
     site.sh(&format!("xjob nodes resume n1 && xjob wait {second}")).ok();
     site.sh("xjob nodes drain n9").says(1, "no node is named \"n9\"");
-    site.sh("xjob agent --name n1").says(1, "running here already");
+    site.sh(&format!("XJOB_URL={} xjob agent --name n1", site.whole_log()))
+        .says(1, "running here already");
 }

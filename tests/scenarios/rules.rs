@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::units::MPIRUN;
 use crate::world::{
-    HOLD, Log, MIB, World, assert_within, column, list, number, on_both_logs, skip, wait_for,
+    HOLD, Log, MIB, World, assert_within, column, list, number, on_every_log, skip, wait_for,
 };
 
 fn results(world: &World) -> Value {
@@ -116,7 +116,7 @@ fn a_program_checkpoints_on_its_memory(world: World) {
     assert_within(&world.events("rule_fired")[0]["value"], 50.0 * MIB..);
 }
 
-on_both_logs!(
+on_every_log!(
     each_spike_fires_and_acts_once_whatever_is_replayed,
     conditions_that_take_time_fire,
     rules_come_and_go_while_the_job_runs,

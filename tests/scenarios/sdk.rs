@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::world::{
-    Log, World, assert_within, column, for_each, list, number, on_both_logs, processes, wait_for,
+    Log, World, assert_within, column, for_each, list, number, on_every_log, processes, wait_for,
 };
 
 /// How many values were refused for a cause that has these words.
@@ -59,7 +59,7 @@ fn every_example_pushes_in_a_job_and_does_nothing_outside(world: World) {
     assert!(lengths.len() == 3 && lengths.iter().all(|&length| length >= 1e7), "{lengths:?}");
 }
 
-on_both_logs!(every_example_pushes_in_a_job_and_does_nothing_outside);
+on_every_log!(every_example_pushes_in_a_job_and_does_nothing_outside);
 
 fn values_outlive_a_kill_and_a_segfault(world: World) {
     for signal in [libc::SIGKILL, libc::SIGSEGV] {

@@ -18,6 +18,7 @@ impl Daemon {
     /// What it says goes to the file `daemons`.
     pub(crate) fn start(world: &World, command: &str) -> Self {
         let mut shell = world.shell(&format!("exec >>daemons 2>&1; exec {command}"));
+        shell.env("XJOB_URL", world.whole_log()).env_remove("XJOB_TOKEN");
         // SAFETY: prctl is safe to call between fork and exec.
         unsafe { shell.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
         Self(shell.spawn().unwrap())
@@ -41,6 +42,27 @@ impl Drop for Daemon {
     }
 }
 
+/// An `xjob server` of a world's log, and its administrator's token.
+pub(crate) struct Server {
+    pub daemon: Daemon,
+    pub url: String,
+    pub token: String,
+}
+
+impl Server {
+    pub(crate) fn start(world: &World, flags: &str) -> Self {
+        let port = if flags.contains("--listen") { "" } else { "--listen 0" };
+        let _ = fs::remove_file(world.path("addresses"));
+        let daemon = Daemon::start(
+            world,
+            &format!("env XJOB_HOME=$HOME/server xjob server --json {port} {flags} >addresses"),
+        );
+        let addresses: Value = serde_json::from_str(&world.sorted("addresses", 1)[0]).unwrap();
+        let token = fs::read_to_string(addresses["admin_token_file"].as_str().unwrap()).unwrap();
+        Self { daemon, url: addresses["url"].as_str().unwrap().into(), token: token.trim().into() }
+    }
+}
+
 pub(crate) struct Site {
     pub manager: Daemon,
     pub agents: Vec<Daemon>,
@@ -56,7 +78,7 @@ impl Site {
     /// The nodes are `n1`, `n2` and so on, each with its flags.
     pub(crate) fn new(world: World, manager: &str, agents: &[&str]) -> Self {
         let start = |(flags, number): (_, u32)| {
-            Daemon::start(&world, &format!("xjob agent --name n{number} {flags}"))
+            Daemon::start(&world, &format!("xjob agent --allow-root --name n{number} {flags}"))
         };
         let agents: Vec<_> = agents.iter().zip(1..).map(start).collect();
         world.sh(&format!("timeout 90 xjob nodes --wait {}", agents.len())).ok();

@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::world::{
-    HOLD, Log, MIB, PROGRAMS, World, assert_within, column, for_each, named, on_both_logs,
+    HOLD, Log, MIB, PROGRAMS, World, assert_within, column, for_each, named, on_every_log,
     processes,
 };
 
@@ -101,7 +101,7 @@ fn a_running_tree_is_adopted_and_outlives_its_monitor(world: World) {
     world.sh("xjob monitor --pid 2147483647").says(1, "no running process");
 }
 
-on_both_logs!(a_running_tree_is_adopted_and_outlives_its_monitor);
+on_every_log!(a_running_tree_is_adopted_and_outlives_its_monitor);
 
 fn gpus_are_read_through_nvml(world: World) {
     let held = world.hold(&format!("env XJOB_NVML={} $RUN --interval 20ms sh -c 'sleep 600 & echo $! >on-gpu; {HOLD}; kill $!; wait'", PROGRAMS.join("nvml.so").display()));

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::site::{Site, is_alive};
 use crate::world::*;
 
-on_both_logs!(
+on_every_log!(
     a_job_has_a_unit_on_each_node,
     processes_are_spawned_from_inside_and_outside,
     signals_go_to_a_job_a_unit_or_a_process,

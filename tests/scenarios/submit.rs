@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::site::{Site, is_alive};
 use crate::world::*;
 
-on_both_logs!(
+on_every_log!(
     a_job_keeps_its_folder_and_environment_and_the_log_has_no_values,
     exit_codes_come_back,
     a_job_lasts_until_its_last_process_ends,
@@ -14,7 +14,7 @@ on_both_logs!(
     output_is_followed_and_bounded,
     rules_and_matches_work_under_an_agent,
 );
-for_each!([Root User] [Embedded JetStream]: a_kill_for_memory_says_oom, every_process_is_seen);
+for_each!([Root User] [Embedded JetStream Server]: a_kill_for_memory_says_oom, every_process_is_seen);
 
 /// The pids of the manager and the agent that hold this log's locks.
 fn residents(world: &World) -> Vec<String> {

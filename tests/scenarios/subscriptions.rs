@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use xjob_client::Client;
 
-use crate::world::{HOLD, Log, PROGRAMS, World, column, on_both_logs, wait_for};
+use crate::world::{HOLD, Log, PROGRAMS, World, column, on_every_log, wait_for};
 
 fn a_watcher_sees_the_past_and_the_future_of_its_rule(world: World) {
     let held = world.hold(&format!("xjob run --name j sh -c 'for x in 7 1 8; do xjob metric set x $x; done; {HOLD}; pusher values x 1 9'"));
@@ -41,8 +41,10 @@ fn a_watcher_sees_the_past_and_the_future_of_its_rule(world: World) {
 fn a_subscriber_that_was_away_misses_nothing(world: World) {
     let held = world.hold(&format!("xjob run --name j --on 'x > 0' sh -c 'pusher values x 1 0; {HOLD}; pusher values x 2 0 3 0 4'"));
     let client = Client::new().program(PROGRAMS.join("xjob")).env("XJOB_HOME", world.path("home"));
-    let client =
-        client.env("XJOB_URL", world.nats.as_ref().map(|nats| nats.url()).unwrap_or_default());
+    let client = world
+        .variables()
+        .into_iter()
+        .fold(client.env("XJOB_URL", ""), |client, (name, value)| client.env(name, value));
     let first = client.firings("j", None).unwrap().next().unwrap().unwrap();
     held.finish().ok();
     let rest: Vec<_> = client
@@ -73,7 +75,7 @@ fn a_subscriber_that_was_away_misses_nothing(world: World) {
     );
 }
 
-on_both_logs!(
+on_every_log!(
     a_watcher_sees_the_past_and_the_future_of_its_rule,
     a_subscriber_that_was_away_misses_nothing
 );

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::paraver::Trace;
-use crate::world::{HOLD, Log, World, assert_within, list, on_both_logs};
+use crate::world::{HOLD, Log, World, assert_within, list, on_every_log};
 
 pub(crate) const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --mca plm isolated --mca oob_tcp_if_include lo --mca btl self";
 
@@ -70,7 +70,7 @@ fn rivals_fill_jobs_seat_by_seat(world: World) {
     assert_eq!(seats, vec![json!(["done", [0, 1, 2, 3, 4, 5]]); 2]);
 }
 
-on_both_logs!(
+on_every_log!(
     mpirun_gives_one_job_with_its_ranks_labelled,
     a_job_ends_when_its_units_have_and_its_key_then_starts_another,
     without_a_size_units_join_while_the_job_runs,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::paraver::Trace;
-use crate::world::{Log, Who, World, list, on_both_logs};
+use crate::world::{Log, Who, World, list, on_every_log};
 
 fn ordinary_user() -> World {
     World::of(Who::PerfDenied, Log::Embedded).expect("anyone can go without perf")
@@ -60,7 +60,7 @@ fn bad_usage_is_refused_before_anything_runs() {
     world.sh("xjob run").says(125, "<COMMAND>");
     world
         .sh("XJOB_URL=ftp://secret@host xjob run touch ran")
-        .says(125, "XJOB_URL is not a NATS address");
+        .says(125, "XJOB_URL is not the address of a log");
     assert!(!world.path("ran").exists());
 
     world.run("--tracker ptrace known storm 2000 0");
@@ -104,7 +104,7 @@ fn a_reader_that_stops_reading_ends_the_output_in_silence() {
 
 fn files_are_written_even_when_the_job_fails(world: World) {
     assert_eq!(
-        world.sh("xjob run --summary s.json --trace t.prv sh -c 'ls -A; kill -KILL $$'").out,
+        world.sh("xjob run --summary s.json --trace t.prv sh -c 'ls -A | grep -vxE \"addresses|daemons|server\"; kill -KILL $$'").out,
         "home\n"
     );
     let summary: Value = serde_json::from_str(&world.read("s.json")).unwrap();
@@ -124,4 +124,4 @@ fn files_are_written_even_when_the_job_fails(world: World) {
         .says(3, "cannot write");
 }
 
-on_both_logs!(files_are_written_even_when_the_job_fails);
+on_every_log!(files_are_written_even_when_the_job_fails);

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::site::Site;
 use crate::world::*;
 
-on_both_logs!(
+on_every_log!(
     an_array_runs_each_task_once_and_reruns_only_failures,
     a_huge_array_is_lazy_and_keeps_its_concurrency,
     each_line_is_text,

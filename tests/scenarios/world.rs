@@ -15,6 +15,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::nats::Nats;
+use crate::site::Server;
 
 pub(crate) const MIB: f64 = (1 << 20) as f64;
 const NOBODY: u32 = 65534;
@@ -36,6 +37,8 @@ pub(crate) enum Who {
 pub(crate) enum Log {
     Embedded,
     JetStream,
+    /// JetStream behind `xjob server`, over TLS.
+    Server,
 }
 
 pub(crate) fn repository() -> &'static Path {
@@ -153,6 +156,8 @@ impl Ran {
 }
 
 pub(crate) struct World {
+    /// Before the others, so that it ends first.
+    pub server: Option<Server>,
     folder: TempDir,
     pub nats: Option<Nats>,
     /// In place of `nats`.
@@ -164,21 +169,44 @@ pub(crate) struct World {
 impl World {
     /// As whoever runs the tests, with whatever this machine allows them.
     pub(crate) fn new(log: Log) -> Self {
-        Self {
-            folder: open_folder(),
-            nats: (log == Log::JetStream).then(Nats::start),
-            cluster: Vec::new(),
-            who: Who::User,
-            uid: None,
+        Self::with(Who::User, None, log)
+    }
+
+    fn with(who: Who, uid: Option<u32>, log: Log) -> Self {
+        let nats = (log != Log::Embedded).then(Nats::start);
+        let mut world =
+            Self { server: None, folder: open_folder(), nats, cluster: Vec::new(), who, uid };
+        world.server = (log == Log::Server).then(|| Server::start(&world, "--tls --no-manager"));
+        world
+    }
+
+    pub(crate) fn log(&self) -> Log {
+        match (&self.server, &self.nats) {
+            (Some(_), _) => Log::Server,
+            (None, Some(_)) => Log::JetStream,
+            (None, None) => Log::Embedded,
+        }
+    }
+
+    /// The `XJOB_URL` of agents and managers.
+    pub(crate) fn whole_log(&self) -> String {
+        self.nats.iter().chain(&self.cluster).map(Nats::url).collect::<Vec<_>>().join(",")
+    }
+
+    /// How a user reaches the log.
+    pub(crate) fn variables(&self) -> Vec<(&'static str, String)> {
+        match &self.server {
+            Some(server) => {
+                vec![("XJOB_URL", server.url.clone()), ("XJOB_TOKEN", server.token.clone())]
+            }
+            None if self.whole_log().is_empty() => Vec::new(),
+            None => vec![("XJOB_URL", self.whole_log())],
         }
     }
 
     pub(crate) fn of(who: Who, log: Log) -> Option<Self> {
-        let world = Self {
-            who,
-            uid: (geteuid().is_root() && who != Who::Root).then_some(NOBODY),
-            ..Self::new(log)
-        };
+        let world =
+            Self::with(who, (geteuid().is_root() && who != Who::Root).then_some(NOBODY), log);
         let first_namespace = fs::read_link("/proc/self/ns/pid").unwrap() == *"pid:[4026531836]";
         match who {
             Who::Root if !geteuid().is_root() || !first_namespace => {
@@ -219,8 +247,7 @@ impl World {
             .env("SOURCE", repository())
             .env("PYTHON", repository().join("target/venv/bin/python"));
         command.env("BUILT", Path::new(env!("CARGO_BIN_EXE_xjob")).parent().unwrap());
-        let urls: Vec<_> = self.nats.iter().chain(&self.cluster).map(Nats::url).collect();
-        command.envs((!urls.is_empty()).then(|| ("XJOB_URL", urls.join(","))));
+        command.envs(self.variables());
         // Another test may have a terminal open, whose descriptors would stay open across exec.
         // SAFETY: close_range takes no pointer, and is safe to call between fork and exec.
         unsafe {
@@ -364,8 +391,8 @@ impl Drop for Started {
     }
 }
 
-/// Makes a test of a function of a [`World`] for each of the two logs.
-macro_rules! on_both_logs {
+/// Makes a test of a function of a [`World`] for each of the two logs, and for a server.
+macro_rules! on_every_log {
     ($($case:ident),* $(,)?) => {$(
         mod $case {
             use crate::world::{Log, World};
@@ -378,6 +405,11 @@ macro_rules! on_both_logs {
             #[test]
             fn jetstream() {
                 super::$case(World::new(Log::JetStream));
+            }
+
+            #[test]
+            fn server() {
+                super::$case(World::new(Log::Server));
             }
         }
     )*};
@@ -407,4 +439,4 @@ macro_rules! for_each {
     )*};
 }
 
-pub(crate) use {for_each, on_both_logs};
+pub(crate) use {for_each, on_every_log};

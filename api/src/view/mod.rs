@@ -1,8 +1,11 @@
 //! Jobs, units, processes and threads as users see them. The JSON of these types is public:
 //! `docs/commands.md` describes it, and a field once released is never renamed or removed.
 
+mod advice;
+mod charts;
 mod plan;
 mod tasks;
+mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,12 +17,18 @@ use xjob_schemas::{
 };
 
 use crate::Detail;
+pub use advice::Advice;
+pub use charts::Charts;
 use plan::RequestView;
 pub use plan::{StatusView, TasksView};
 use tasks::processes;
 pub use tasks::{ProcessView, TaskState, TaskView};
+pub use timeline::Timeline;
 
-#[derive(Debug, Serialize)]
+/// By names that carry their units. What is unknown is null.
+type Figures = BTreeMap<String, Option<f64>>;
+
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct JobView {
     pub id: JobId,
     pub name: String,
@@ -29,6 +38,7 @@ pub struct JobView {
     pub expected_units: Option<u32>,
     /// These four are of submitted jobs.
     #[serde(serialize_with = "maybe_time")]
+    #[schemars(with = "Option<String>")]
     pub submitted: Option<Nanos>,
     pub request: Option<RequestView>,
     pub detail: Option<String>,
@@ -41,7 +51,7 @@ pub struct JobView {
 }
 
 /// How a job or a unit stands, and what it has used.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Outcome {
     pub state: State,
     pub reason: Option<Reason>,
@@ -51,14 +61,18 @@ pub struct Outcome {
     pub lost_events: u64,
     pub caveats: Vec<String>,
     #[serde(serialize_with = "maybe_time")]
+    #[schemars(with = "Option<String>")]
     pub started: Option<Nanos>,
     #[serde(serialize_with = "maybe_time")]
+    #[schemars(with = "Option<String>")]
     pub ended: Option<Nanos>,
     #[serde(rename = "totals", serialize_with = "totals")]
+    #[schemars(with = "Figures")]
     pub usage: Usage,
     /// While it runs.
     pub now: Option<Now>,
     #[serde(serialize_with = "programs")]
+    #[schemars(with = "Vec<serde_json::Value>")]
     pub programs: Vec<Program>,
     /// Absent, as is `refused`, if only the totals were read.
     #[serde(flatten)]
@@ -67,14 +81,15 @@ pub struct Outcome {
     pub idle_rules: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct PushedView {
     #[serde(serialize_with = "currents")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub metrics: BTreeMap<String, Current>,
     pub refused: BTreeMap<String, u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Now {
     pub cores: Option<f64>,
     pub memory_bytes: Option<i64>,
@@ -85,7 +100,7 @@ pub struct Now {
     pub gpu_power_watts: Option<f64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct UnitView {
     pub unit: UnitId,
     pub node: String,
@@ -103,11 +118,12 @@ pub struct UnitView {
     pub cgroup: CgroupView,
     pub left_behind: Vec<Leftover>,
     #[serde(serialize_with = "node_metrics")]
+    #[schemars(with = "Figures")]
     pub node_metrics: Values,
     pub processes: Vec<ProcessView>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct CgroupView {
     pub memory_limit_bytes: Option<i64>,
     pub cpu_limit_cores: Option<f64>,
@@ -213,7 +229,7 @@ impl JobView {
         Self {
             id: job.id,
             name: spec.name,
-            owner: spec.owner,
+            owner: job.owner.clone().unwrap_or_default(),
             tags: spec.tags,
             command: plan
                 .map(|plan| &plan.spec.main.command)

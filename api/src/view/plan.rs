@@ -4,7 +4,7 @@ use serde::Serialize;
 use xjob_aggregator::{JobState, Plan, Reason, State, Status};
 use xjob_schemas::{After, Exit, JobId, Rank, seconds};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct RequestView {
     pub nodes: u32,
     pub cpus: u32,
@@ -16,7 +16,7 @@ pub struct RequestView {
     pub directory: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct TasksView {
     pub total: u64,
     pub waiting: u64,
@@ -29,7 +29,7 @@ pub struct TasksView {
 }
 
 /// All that `status` tells.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct StatusView {
     pub id: JobId,
     pub state: State,

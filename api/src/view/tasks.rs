@@ -12,7 +12,7 @@ use xjob_schemas::{
 use super::{maybe_time, time};
 use crate::Detail;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct ProcessView {
     pub id: TaskId,
     pub parent: Option<TaskId>,
@@ -29,6 +29,7 @@ pub struct ProcessView {
     pub gpu_memory_bytes: Option<i64>,
     /// What it has pushed; of a histogram, how many values.
     #[serde(serialize_with = "own_values")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub metrics: BTreeMap<String, (MetricType, Value)>,
     #[serde(flatten)]
     pub task: TaskView,
@@ -36,7 +37,7 @@ pub struct ProcessView {
     pub threads: Option<Vec<ThreadView>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct ThreadView {
     pub tid: u32,
     #[serde(flatten)]
@@ -44,21 +45,24 @@ pub struct ThreadView {
 }
 
 /// What processes and threads both have.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct TaskView {
     pub name: String,
     pub state: Option<TaskState>,
     #[serde(serialize_with = "time")]
+    #[schemars(with = "String")]
     pub started: Nanos,
     #[serde(serialize_with = "maybe_time")]
+    #[schemars(with = "Option<String>")]
     pub ended: Option<Nanos>,
     /// In use between its last two samples.
     pub cores: Option<f64>,
     #[serde(flatten, serialize_with = "common_metrics")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub values: Values,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskState {
     Running,

@@ -1,10 +1,12 @@
 //! The flags of the commands that make a cluster, and show it.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 use xjob_schemas::{Nanos, SECOND};
 
+use super::NodeRuleCommand;
 use super::run::address;
 use super::submit::memory;
 
@@ -30,12 +32,57 @@ pub(crate) enum Policy {
 }
 
 #[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub(crate) struct ServerArgs {
-    /// Where the nats-server that it starts listens [default: 127.0.0.1:4222]
-    #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = address)]
-    pub listen: Option<SocketAddr>,
+    #[command(subcommand)]
+    pub command: Option<ServerCommand>,
+    #[command(flatten)]
+    pub site: SiteArgs,
+    /// Leave the decisions to `xjob manager`
+    #[arg(long)]
+    pub no_manager: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ServerCommand {
+    /// Make the certificates, the configuration file and the tokens, and start nothing
+    Init(SiteArgs),
+    /// Say what is wrong with the configuration file, if anything
+    Check {
+        /// [default: the server's own]
+        file: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct SiteArgs {
+    /// For users and browsers [default: from the configuration file, else 127.0.0.1:7427]
+    #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = address)]
+    pub listen: Option<SocketAddr>,
+    /// For agents: the nats-server that it starts [default: likewise, else 127.0.0.1:4222]
+    #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = address)]
+    pub nats_listen: Option<SocketAddr>,
+    /// A name that it is reached by, beside this host's own; can be repeated
+    #[arg(long = "host", value_name = "NAME")]
+    pub hosts: Vec<String>,
+    /// The first administrator [default: this account's name]
+    #[arg(long, value_name = "NAME")]
+    pub admin: Option<String>,
+    /// Use TLS on loopback too
+    #[arg(long)]
+    pub tls: bool,
+    /// Print its addresses as a line of JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct UiArgs {
+    /// On loopback; port 0 picks one
+    #[arg(long, value_name = "[ADDRESS:]PORT", default_value = "127.0.0.1:0", value_parser = address)]
+    pub listen: SocketAddr,
 }
 
 #[derive(Args)]
@@ -60,6 +107,12 @@ pub(crate) struct AgentArgs {
     /// How long the node may be silent before its units are reported lost
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = timeout)]
     pub timeout: Nanos,
+    /// Let jobs run as root
+    #[arg(long)]
+    pub allow_root: bool,
+    /// Report how full the file system of this folder is; can be repeated [default: XJOB_HOME and the temporary folder]
+    #[arg(long = "disk", value_name = "FOLDER", value_parser = folder)]
+    pub disks: Vec<PathBuf>,
     #[arg(long, hide = true)]
     pub on_demand: bool,
 }
@@ -89,6 +142,13 @@ pub(crate) enum NodesCommand {
         #[arg(value_name = "NODE", required = true)]
         names: Vec<String>,
     },
+    /// Have a server notify of nodes that are silent or full, or drain them
+    #[command(subcommand)]
+    Rule(NodeRuleCommand),
+}
+
+fn folder(text: &str) -> Result<PathBuf, String> {
+    std::fs::canonicalize(text).map_err(|error| error.to_string())
 }
 
 fn rate(text: &str) -> Result<f64, &'static str> {

@@ -5,24 +5,29 @@ mod metric;
 mod run;
 mod steer;
 mod submit;
+mod users;
 
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use xjob_api::Budget;
+use xjob_api::limits::{INTERVAL, LABEL_BYTES};
 use xjob_exporters::Format;
-use xjob_schemas::{MILLISECOND, Nanos, SECOND};
+use xjob_schemas::Nanos;
 
 pub(crate) use cluster::{
-    AgentArgs, ManagerArgs, NodesArgs, NodesCommand, Policy, PolicyArgs, ServerArgs,
+    AgentArgs, ManagerArgs, NodesArgs, NodesCommand, Policy, PolicyArgs, ServerArgs, ServerCommand,
+    SiteArgs, UiArgs,
 };
 pub(crate) use metric::{MetricCommand, RuleCommand, Target, WatchArgs};
 pub(crate) use run::{JobArgs, Leftover, MonitorArgs, RunArgs, Tracker};
 pub(crate) use steer::{Links, LogsArgs, RerunArgs, Selection, SignalArgs, StatusArgs, WaitArgs};
-pub(crate) use submit::{DemandArgs, MOST_TASKS, SpawnArgs, SubmitArgs, UpdateArgs};
-
-const LABEL_BYTES: usize = 255;
+pub(crate) use submit::{DemandArgs, SpawnArgs, SubmitArgs, UpdateArgs};
+pub(crate) use users::{
+    CredentialArgs, CredentialCommand, LoginArgs, NodeRuleCommand, NotifyArgs, NotifyCommand,
+    Occasion, ShareArgs, UsageArgs, UserCommand,
+};
 
 /// What is my job doing? Runs a job, follows every process in it, and keeps its trace.
 #[derive(Parser)]
@@ -30,7 +35,7 @@ const LABEL_BYTES: usize = 255;
     name = "xjob",
     version,
     after_help = "JOB is an id, the start of one, a name, or `last`.
-XJOB_HOME holds local state. XJOB_URL=nats://HOST puts the log on a NATS server."
+XJOB_HOME holds local state. XJOB_URL names a NATS server, or with XJOB_TOKEN an `xjob server`."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -87,9 +92,32 @@ pub(crate) enum Command {
     Compare(CompareArgs),
     /// Print a job's events
     Events(EventsArgs),
-    /// Export jobs to Paraver, Perfetto, Arrow or Parquet
+    /// Export jobs to Paraver, Perfetto, Arrow or Parquet, or write a report in HTML
     Trace(TraceArgs),
-    /// Start a cluster: a nats-server, unless XJOB_URL names one, and a manager
+    /// Print the address of the dashboard; with no server, serve it until interrupted
+    Ui(UiArgs),
+    /// Use a server from now on
+    Login(LoginArgs),
+    /// Forget that server and the credentials for it
+    Logout,
+    /// Print who the server takes you for
+    Whoami {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let other users read or control a job
+    Share(ShareArgs),
+    /// Be told of jobs by webhook or e-mail
+    Notify(NotifyArgs),
+    /// Print what each user's jobs have used
+    Usage(UsageArgs),
+    /// Make, list and revoke tokens and certificates
+    Credential(CredentialArgs),
+    /// Administer a server's users
+    #[command(subcommand)]
+    User(UserCommand),
+    /// Start a cluster: the HTTP API and dashboard, a manager, and a nats-server unless XJOB_URL names one
     Server(ServerArgs),
     /// Decide what runs where; any number can run
     Manager(ManagerArgs),
@@ -180,7 +208,7 @@ pub(crate) struct TraceArgs {
     /// [default: inside a job that one, else last]
     #[arg(value_name = "JOB")]
     pub jobs: Vec<String>,
-    /// The file to write: .prv (with .pcf and .row), .pftrace, .arrow or .parquet
+    /// The file to write: .prv (with .pcf and .row), .pftrace, .arrow, .parquet, or .html for a report
     #[arg(long, short, value_name = "FILE")]
     pub output: PathBuf,
     #[command(flatten)]
@@ -214,7 +242,7 @@ impl Cli {
             Command::Update(update) => update.problem(),
             Command::Watch(watch) => watch.job_and_rule().err(),
             Command::Trace(trace) => match Format::of(&trace.output) {
-                Ok(Format::Paraver | Format::Perfetto) if trace.table.is_some() => {
+                Ok(Format::Paraver | Format::Perfetto | Format::Html) if trace.table.is_some() => {
                     Some("--table is for .arrow and .parquet files".into())
                 }
                 format => format.err().map(|error| error.to_string()),
@@ -253,9 +281,5 @@ fn label(text: &str) -> Result<String, String> {
 fn interval(text: &str) -> Result<Nanos, &'static str> {
     let interval = xjob_expr::quantity::duration(text)
         .ok_or("it is not a duration such as 500ms, 2s or 1m30s")?;
-    if (10 * MILLISECOND..=3600 * SECOND).contains(&interval) {
-        Ok(interval)
-    } else {
-        Err("it must be from 10ms to 1h")
-    }
+    if INTERVAL.contains(&interval) { Ok(interval) } else { Err("it must be from 10ms to 1h") }
 }

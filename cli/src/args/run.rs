@@ -6,13 +6,12 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use regex_lite::Regex;
-use xjob_aggregator::watch::{MOST_RULES, is_built_in};
-use xjob_expr::{Rule, is_metric_name};
+use xjob_aggregator::watch::MOST_RULES;
+use xjob_api::limits::{check_labels, pattern};
+use xjob_expr::Rule;
 use xjob_schemas::Nanos;
 
 use super::{interval, label};
-
-const MOST_TAGS: usize = 64;
 
 #[derive(Args)]
 pub(crate) struct JobArgs {
@@ -43,7 +42,7 @@ pub(crate) struct JobArgs {
     /// Write what `show --json` prints to this file at the end
     #[arg(long, value_name = "FILE")]
     pub summary: Option<PathBuf>,
-    /// Write the trace to this .prv, .pftrace, .arrow or .parquet file at the end
+    /// Write the trace to this .prv, .pftrace, .arrow, .parquet or .html file at the end
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
 }
@@ -117,15 +116,8 @@ impl JobArgs {
         problems
             .into_iter()
             .find_map(|(holds, problem)| holds.then_some(problem))
-            .or_else(|| label_problem(self.name.as_deref(), &self.tags))
+            .or_else(|| check_labels(self.name.as_deref(), &self.tags).err())
     }
-}
-
-pub(super) fn label_problem(name: Option<&str>, tags: &[String]) -> Option<String> {
-    let too_many =
-        (tags.len() > MOST_TAGS).then(|| format!("a job can have at most {MOST_TAGS} tags"));
-    too_many.or((name == Some("last"))
-        .then(|| "a job cannot be named `last`, which means the newest job".into()))
 }
 
 impl From<Tracker> for xjob_schemas::Tracker {
@@ -141,20 +133,6 @@ impl From<Tracker> for xjob_schemas::Tracker {
 /// With its text as typed, which has all of a webhook's address.
 fn rule(text: &str) -> Result<(Rule, String), String> {
     Ok((text.parse::<Rule>().map_err(|error| error.to_string())?, text.into()))
-}
-
-fn pattern(text: &str) -> Result<Regex, String> {
-    let pattern = Regex::new(text).map_err(|error| error.to_string())?;
-    let names: Vec<_> = pattern.capture_names().flatten().collect();
-    match names.iter().find(|name| is_built_in(name) || !is_metric_name(name)) {
-        Some(name) => {
-            Err(format!("{name} is a built-in metric's name, or not one that a metric can have"))
-        }
-        None if names.is_empty() => {
-            Err(r"it has no named group, such as (?<loss>\S+), to make a metric of".into())
-        }
-        None => Ok(pattern),
-    }
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -4,20 +4,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
-use xjob_schemas::{Indices, MILLISECOND, Nanos, SECOND};
+use xjob_api::limits::{
+    MEMORY, MOST_AFTER, MOST_CPUS, MOST_NODES, MOST_RETRIES, TIME, array, check_labels,
+};
+use xjob_schemas::{Indices, Nanos};
 
 use super::{JobArgs, Leftover, Tracker, label};
-
-pub(crate) const MOST_TASKS: u64 = 1_000_000;
-/// Of a job's units that start together.
-pub(crate) const MOST_NODES: u32 = 1000;
-const MOST_RANGES: usize = 1000;
-const MOST_AFTER: usize = 10_000;
 
 #[derive(Args)]
 pub(crate) struct DemandArgs {
     /// CPUs for each unit [default: 1; a spawned unit shares its job's]
-    #[arg(long, short, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, short, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_CPUS.into()))]
     pub cpus: Option<u32>,
     /// Memory for each unit, such as 2G; one that uses more is killed
     #[arg(long, value_name = "SIZE", value_parser = memory, allow_hyphen_values = true)]
@@ -26,7 +23,7 @@ pub(crate) struct DemandArgs {
     #[arg(long, value_name = "LIMIT", value_parser = time_limit, allow_hyphen_values = true)]
     pub time: Option<Nanos>,
     /// How often a unit that fails or is lost is tried again [default: 0]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(0..=1000))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(0..=MOST_RETRIES.into()))]
     pub retries: Option<u32>,
 }
 
@@ -150,7 +147,7 @@ impl SubmitArgs {
 
 impl UpdateArgs {
     pub(super) fn problem(&self) -> Option<String> {
-        super::run::label_problem(self.name.as_deref(), &self.tags)
+        check_labels(self.name.as_deref(), &self.tags).err()
     }
 }
 
@@ -160,11 +157,11 @@ fn nodes() -> clap::builder::RangedI64ValueParser<u32> {
 
 fn size(text: &str, least: f64, range: &'static str) -> Result<f64, &'static str> {
     let bytes = xjob_expr::quantity::size(text).ok_or("it is not a size such as 512M or 2GiB")?;
-    if (least..=(1_u64 << 50) as f64).contains(&bytes) { Ok(bytes) } else { Err(range) }
+    if (least..=*MEMORY.end() as f64).contains(&bytes) { Ok(bytes) } else { Err(range) }
 }
 
 pub(super) fn memory(text: &str) -> Result<i64, &'static str> {
-    size(text, (1 << 20).into(), "it must be from 1MiB to 1PiB; a bare number is bytes")
+    size(text, *MEMORY.start() as f64, "it must be from 1MiB to 1PiB; a bare number is bytes")
         .map(|bytes| bytes as i64)
 }
 
@@ -175,48 +172,11 @@ fn log_limit(text: &str) -> Result<u64, &'static str> {
 fn time_limit(text: &str) -> Result<Nanos, &'static str> {
     let limit = xjob_expr::quantity::duration(text)
         .ok_or("it is not a duration such as 90s, 1h30m or 01:30:00")?;
-    if (MILLISECOND..=10 * 365 * 86_400 * SECOND).contains(&limit) {
-        Ok(limit)
-    } else {
-        Err("it must be from 1ms to ten years")
-    }
+    if TIME.contains(&limit) { Ok(limit) } else { Err("it must be from 1ms to ten years") }
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("it is not NAME=VALUE")?;
     Ok((name.into(), value.into()))
-}
-
-fn array(text: &str) -> Result<(Indices, Option<u32>), String> {
-    let number = |text: &str| {
-        text.trim().parse::<u32>().map_err(|_| {
-            format!("{:?} is not a whole number; write such as 1-100, 0-99:2 or 1,5,7", text.trim())
-        })
-    };
-    let (text, limit) =
-        text.split_once('%').map_or((text, None), |(text, limit)| (text, Some(limit)));
-    let limit = limit.map(number).transpose()?;
-    let range = |part: &str| {
-        let (part, step) = part.split_once(':').unwrap_or((part, "1"));
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        match (number(first)?, number(last)?, number(step)?) {
-            (first, last, _) if first > last => Err(format!("{first}-{last} runs backwards")),
-            (.., 0) => Err("a step must be at least 1".into()),
-            range => Ok(range),
-        }
-    };
-    let indices = Indices(text.split(',').map(range).collect::<Result<_, String>>()?);
-    if limit == Some(0) {
-        return Err("at least 1 task must be allowed to run".into());
-    } else if indices.count() > MOST_TASKS || indices.0.len() > MOST_RANGES {
-        return Err("an array can have at most 1,000,000 tasks, in 1,000 ranges".into());
-    }
-    let mut seen = std::collections::HashSet::new();
-    let mut numbers =
-        indices.0.iter().flat_map(|&(first, last, step)| (first..=last).step_by(step as usize));
-    match (indices.0.len() > 1).then(|| numbers.find(|&number| !seen.insert(number))).flatten() {
-        Some(twice) => Err(format!("it has {twice} twice")),
-        None => Ok((indices, limit)),
-    }
 }

@@ -1,16 +1,16 @@
-//! `xjob server`, `manager`, `agent` and `nodes`
+//! `xjob manager`, `agent` and `nodes`
 
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use xjob_api::{NodeState, NodeView};
-use xjob_control::{NatsServer, Options, Policy};
+use xjob_control::{Options, Policy};
 use xjob_node::{AgentOptions, Outage};
 use xjob_store::Location;
 
 use super::{print_json, service};
-use crate::args::{self, AgentArgs, ManagerArgs, NodesArgs, NodesCommand, PolicyArgs, ServerArgs};
+use crate::args::{self, AgentArgs, ManagerArgs, NodesArgs, NodesCommand, PolicyArgs};
 use crate::table::Table;
 use crate::text::{self, bytes, cores};
 
@@ -28,31 +28,8 @@ impl From<PolicyArgs> for Options {
     }
 }
 
-pub(crate) fn server(args: ServerArgs, out: &mut dyn Write) -> Result<()> {
-    let mut location = Location::from_env()?;
-    let mut url = "$XJOB_URL".to_owned();
-    if location.is_embedded() {
-        let urls =
-            NatsServer::start(&location, args.listen.unwrap_or(([127, 0, 0, 1], 4222).into()))?;
-        (location, url) = (location.on_servers(&urls.local)?, urls.public);
-    } else {
-        ensure!(
-            args.listen.is_none(),
-            "--listen is for the nats-server that this starts when XJOB_URL is not set"
-        );
-    }
-    if location.open().is_err_and(|error| error.may_pass()) {
-        xjob_node::warn("XJOB_URL is set, so no nats-server is started; unset it to have one");
-    }
-    drop(Outage::open(&location)?);
-    crate::complain(&format!("managing {location}; to submit, and to join a node:"));
-    writeln!(out, "export XJOB_URL={url}\nxjob agent")?;
-    out.flush()?;
-    xjob_control::manage(&location, args.policy.into(), false)
-}
-
 pub(crate) fn manager(args: ManagerArgs) -> Result<()> {
-    let location = Location::from_env()?;
+    let location = Location::of_whole_log()?;
     if !args.on_demand {
         drop(Outage::open(&location)?);
         crate::complain(&format!("managing {location}"));
@@ -61,14 +38,23 @@ pub(crate) fn manager(args: ManagerArgs) -> Result<()> {
 }
 
 pub(crate) fn agent(args: AgentArgs) -> Result<()> {
-    let (location, (cpus, memory_bytes)) = (Location::from_env()?, xjob_node::capacity());
+    let (location, (cpus, memory_bytes)) = (Location::of_whole_log()?, xjob_node::capacity());
     let options = AgentOptions {
         name: args.name.unwrap_or_else(|| location.node().replace('/', "_")),
         cpus: args.cpus.unwrap_or(cpus),
         memory_bytes: args.mem.unwrap_or(memory_bytes),
         timeout: args.timeout,
+        allow_root: args.allow_root,
+        disks: if args.disks.is_empty() {
+            vec![location.home().into(), std::env::temp_dir()]
+        } else {
+            args.disks
+        },
         on_demand: args.on_demand,
     };
+    if location.is_exposed() {
+        xjob_node::warn(format_args!("the link to {location} is not encrypted; tls:// would be"));
+    }
     let offer = format!(
         "{} and {}",
         text::count(options.cpus.into(), "CPU", "CPUs"),
@@ -81,11 +67,14 @@ pub(crate) fn agent(args: AgentArgs) -> Result<()> {
 }
 
 pub(crate) fn nodes(args: NodesArgs, out: &mut dyn Write) -> Result<()> {
+    if let Some(NodesCommand::Rule(command)) = args.change {
+        return super::users::node_rule(command, out);
+    }
     let service = if args.wait.is_some() { Outage::ride_any(service) } else { service() }?;
     match args.change {
         Some(NodesCommand::Drain { names }) => return service.drain_nodes(&names, true),
         Some(NodesCommand::Resume { names }) => return service.drain_nodes(&names, false),
-        None => {}
+        _ => {}
     }
     let mut nodes = service.nodes()?;
     while Some(nodes.iter().filter(|node| node.state == NodeState::Up).count()) < args.wait {

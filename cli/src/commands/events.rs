@@ -73,6 +73,9 @@ fn describe(body: &Body) -> String {
         Body::JobSubmitted(job) => {
             format!("{}, by {}: {}", job.name, job.owner, text::command(&job.main.command))
         }
+        Body::JobGranted { to, right } => {
+            format!("{to}: {}", right.map_or("none".into(), text::word))
+        }
         Body::JobAsked { ask, .. } => ask.name().into(),
         Body::JobAnswered { refusal: cause, .. } | Body::JobReleased { failure: cause } => {
             cause.clone().unwrap_or_default()

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 use xjob_api::Chunk;
 use xjob_node::warn;
 use xjob_schemas::{Pipe, UnitId};
@@ -46,18 +45,22 @@ pub(crate) fn logs(args: LogsArgs, out: &mut dyn Write) -> Result<()> {
         && args.task.is_none()
         && job.plan.as_ref().is_some_and(|plan| plan.ranks() > 1);
     let mut unfinished = BTreeMap::<(UnitId, Pipe), (String, Vec<u8>)>::new();
-    service.output(&job, args.unit, args.follow, |Chunk { time, unit, task, pipe, dropped, bytes }| {
+    service.output(&job, args.unit, args.follow, |chunk| {
+        let json = args.json.then(|| chunk.json());
+        let Chunk { unit, task, pipe, dropped, bytes, .. } = chunk;
         let name = task.map_or_else(|| format!("unit {unit}"), |task| format!("task {task}"));
         if args.task.is_some_and(|wanted| task != Some(wanted)) {
             return Ok(());
-        } else if args.json {
-            let (time, text) = (xjob_exporters::json::time(time), String::from_utf8_lossy(&bytes));
-            writeln!(out, "{}", json!({"time": time, "unit": unit, "task": task, "stream": pipe, "dropped_bytes": dropped, "text": text}))?;
+        } else if let Some(json) = json {
+            writeln!(out, "{json}")?;
             return Ok(out.flush()?);
         } else if dropped > 0 {
             // The cut is seldom at the end of a line.
             io::stderr().write_all(b"\n")?;
-            warn(format_args!("{} of {name}'s output were left out here; see --log-limit", text::bytes(Some(dropped as i64))));
+            warn(format_args!(
+                "{} of {name}'s output were left out here; see --log-limit",
+                text::bytes(Some(dropped as i64))
+            ));
         }
         if !is_mixed && !args.label {
             return Ok(print(out, pipe, "", &bytes)?);

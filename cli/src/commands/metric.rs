@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
 use xjob_api::{Contents, Place};
 use xjob_exporters::json;
 use xjob_node::warn;
@@ -102,7 +101,7 @@ fn get(
         ensure!(definition.kind != MetricType::Text, "{name} is text, which cannot be plotted");
         let width = terminal_size().map_or(80, |(width, _)| width).saturating_sub(MARGIN).max(10);
         let chart =
-            service.history(&job, place, std::slice::from_ref(definition), width)?.remove(0);
+            service.history(&job, place, std::slice::from_ref(definition), width, None)?.remove(0);
         ensure!(chart.columns.iter().any(Option::is_some), no_value());
         writeln!(out, "{name}")?;
         return Ok(chart::plot(out, &chart, definition)?);
@@ -150,14 +149,10 @@ fn drain(target: Target, buffer: BufferName, as_json: bool, out: &mut dyn Write)
         &buffer,
         &mut contents,
     );
-    let Contents { kind, values, overwritten } = contents;
-    if as_json && (outcome.is_ok() || !values.is_empty()) {
-        let values = values.iter().map(|(time, unit, pid, value)| json!({"time": json::time(*time), "unit": unit, "pid": pid, "value": json::typed(kind, value)}));
-        print_json(
-            out,
-            &json!({"metric": buffer.metric, "reader": buffer.reader, "overwritten": overwritten, "values": values.collect::<Vec<_>>()}),
-        )?;
+    if as_json && (outcome.is_ok() || !contents.values.is_empty()) {
+        print_json(out, &contents.json(&buffer))?;
     } else {
+        let Contents { kind, values, overwritten } = contents;
         if overwritten > 0 {
             warn(format_args!(
                 "{} overwritten",

@@ -4,16 +4,19 @@ mod cluster;
 mod compare;
 mod doctor;
 mod events;
+mod login;
 mod logs;
 mod metric;
 mod ps;
 mod rule;
 mod run;
+mod server;
 mod show;
 mod steer;
 mod submit;
 mod top;
 mod trace;
+mod users;
 mod wait;
 mod watch;
 
@@ -26,20 +29,23 @@ use xjob_schemas::{Reply, Request};
 use xjob_store::Location;
 
 use crate::args::{Selection, Target};
-pub(crate) use cluster::{agent, manager, nodes, server};
+pub(crate) use cluster::{agent, manager, nodes};
 pub(crate) use compare::compare;
 pub(crate) use doctor::doctor;
 pub(crate) use events::events;
+pub(crate) use login::{login, logout, whoami};
 pub(crate) use logs::logs;
 pub(crate) use metric::metric;
 pub(crate) use ps::ps;
 pub(crate) use rule::rule;
 pub(crate) use run::{monitor, run};
+pub(crate) use server::{server, ui};
 pub(crate) use show::show;
 pub(crate) use steer::{rerun, signal, steer};
 pub(crate) use submit::{spawn, submit, update};
 pub(crate) use top::top;
 pub(crate) use trace::trace;
+pub(crate) use users::{credential, notify, share, usage, user};
 pub(crate) use wait::{status, wait};
 pub(crate) use watch::watch;
 
@@ -49,7 +55,7 @@ pub(crate) fn forward() -> Result<()> {
 }
 
 pub(crate) fn supervise(node: String, id: u64) -> Result<()> {
-    xjob_node::work(Location::from_env()?, node, id)
+    xjob_node::work(Location::of_whole_log()?, node, id)
 }
 
 fn service() -> Result<Service> {

@@ -1,6 +1,5 @@
 //! `xjob submit`, `xjob spawn` and `xjob update`
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::ops::ControlFlow::{Break, Continue};
@@ -10,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{Mode, umask};
 use serde_json::json;
 use xjob_aggregator::Reason;
-use xjob_api::{Ingredients, RunFiles, Service, StatusView};
-use xjob_node::{account, command_text, program_name, warn};
+use xjob_api::limits::MOST_TASKS;
+use xjob_api::{Ingredients, RunFiles, Service, StatusView, new_job_id, output_share};
+use xjob_node::{command_text, program_name, warn};
 use xjob_schemas::{
     After, Ask, Bytes, Demand, Indices, JobId, JobSubmitted, Part, Recipe, Update, When, seconds,
 };
@@ -19,13 +19,11 @@ use xjob_schemas::{
 use super::trace::with_progress;
 use super::wait::{exit_code, follow, summarise};
 use super::{named_job, print_json, service};
-use crate::args::{DemandArgs, Leftover, MOST_TASKS, SpawnArgs, SubmitArgs, UpdateArgs};
+use crate::args::{DemandArgs, Leftover, SpawnArgs, SubmitArgs, UpdateArgs};
 use crate::text::{self, safe};
 
 const LINES_BYTES: u64 = 256 << 20;
 const LINE_BYTES: usize = 64 << 10;
-/// However many units a job has, each may keep this much output.
-const LEAST_OUTPUT_BYTES: u64 = 4 << 10;
 
 fn demand(args: &DemandArgs, default: Demand) -> Demand {
     Demand {
@@ -37,12 +35,12 @@ fn demand(args: &DemandArgs, default: Demand) -> Demand {
 }
 
 /// With this process's folder, environment and umask.
-fn here(command: &[OsString], recipe: Recipe) -> Result<(Part, Ingredients)> {
+fn here(command: &[OsString], part: Part, recipe: Recipe) -> Result<(Part, Ingredients)> {
     let directory = std::env::current_dir().context("cannot tell which folder this is")?;
     let part = Part {
         command: command_text(command),
         directory: directory.to_string_lossy().into(),
-        ..Part::default()
+        ..part
     };
     let mask = umask(Mode::empty());
     umask(mask);
@@ -94,10 +92,10 @@ fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Ingredients)> {
     let (array, demand) =
         (array.or(of_lines), demand(&args.demand, Demand { cpus: 1, ..Demand::default() }));
     let count = array.as_ref().map_or(args.nodes.unwrap_or(1), |array| array.count() as u32);
-    let share = args.log_limit / u64::from(count) / u64::from(demand.retries + 1);
+    let shape = Part { count, one_per_node: array.is_none(), demand, ..Part::default() };
     let recipe = Recipe {
         array: array.clone(),
-        output_bytes: share.max(LEAST_OUTPUT_BYTES).min(args.log_limit),
+        output_bytes: output_share(args.log_limit, &shape),
         interval: common.interval,
         kill_leftovers: matches!(args.leftover, Leftover::Kill),
         tracker: args.tracker.into(),
@@ -108,7 +106,7 @@ fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Ingredients)> {
         statsd: common.statsd.map(|address| address.to_string()),
         ..Recipe::default()
     };
-    let (part, mut ingredients) = here(&args.command, recipe)?;
+    let (part, mut ingredients) = here(&args.command, shape, recipe)?;
     let bytes = |text: &String| Bytes(text.clone().into());
     ingredients
         .environment
@@ -117,9 +115,9 @@ fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Ingredients)> {
 
     let spec = JobSubmitted {
         name: common.name.clone().unwrap_or_else(|| program_name(&part.command)),
-        owner: account(),
+        owner: String::new(),
         tags: common.tags.clone(),
-        main: Part { count, one_per_node: array.is_none(), demand, ..part },
+        main: part,
         array,
         concurrency: args.concurrency.or(concurrency.flatten()),
         after: Vec::new(),
@@ -166,7 +164,8 @@ pub(crate) fn submit(args: SubmitArgs, out: &mut dyn Write) -> Result<i32> {
     let may_not_fit = spec.main.demand.cpus > 1
         || spec.main.demand.memory_bytes.is_some()
         || args.nodes > Some(1);
-    let id = service.submit(spec, ingredients)?;
+    let id = new_job_id();
+    service.submit(id, spec, ingredients)?;
     if args.json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") }?;
     out.flush()?;
     if !args.wait {
@@ -203,29 +202,13 @@ fn warn_if_too_large(service: &Service, id: JobId) {
 pub(crate) fn spawn(args: SpawnArgs) -> Result<()> {
     let service = service()?;
     let job = named_job(&service, args.job)?;
-    let plan = job
-        .plan
-        .as_ref()
-        .with_context(|| format!("job {} was not submitted, so no agent can add to it", job.id))?;
-    // Its units are watched as the job's own are.
-    let recipe = Recipe {
-        array: None,
-        lines: Vec::new(),
-        pattern_file: None,
-        statsd: None,
-        ..service.recipe(&plan.spec.main)?
-    };
-    let (part, ingredients) = here(&args.command, recipe)?;
-    let nodes: BTreeSet<_> = plan.live.values().map(|placed| &placed.node).collect();
+    let (part, recipe) = service.offshoot(&job, args.one_per_node)?;
     let part = Part {
-        count: args.count.unwrap_or(if args.one_per_node { nodes.len().max(1) as u32 } else { 1 }),
-        one_per_node: args.one_per_node,
-        demand: demand(
-            &args.demand,
-            Demand { cpus: 0, memory_bytes: None, ..plan.spec.main.demand },
-        ),
+        count: args.count.unwrap_or(part.count),
+        demand: demand(&args.demand, part.demand),
         ..part
     };
+    let (part, ingredients) = here(&args.command, part, recipe)?;
     service.spawn(&job, part, ingredients)?;
     // Its job may be holding what they wait for, and waiting for them.
     let began = std::time::Instant::now();

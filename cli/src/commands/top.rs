@@ -41,7 +41,7 @@ pub(crate) fn top(job: Option<String>, out: &mut dyn Write) -> Result<()> {
         if ended { Detail::Whole { threads: false } } else { Detail::Live { threads: false } },
     )?;
     let definitions: Vec<_> = charted(&view).into_iter().map(|metric| metric.definition).collect();
-    let charts = service.history(&job, Place::default(), &definitions, chart_width())?;
+    let charts = service.history(&job, Place::default(), &definitions, chart_width(), None)?;
     frame(
         &view,
         &definitions

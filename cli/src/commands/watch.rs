@@ -5,7 +5,6 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::{Result, anyhow, ensure};
 use xjob_api::{Notice, Start};
-use xjob_exporters::json;
 use xjob_schemas::{Firing, MetricType};
 
 use super::{one_job, service};
@@ -21,18 +20,16 @@ pub(crate) fn watch(args: WatchArgs, out: &mut dyn Write) -> Result<()> {
         &job,
         rule.as_ref().map(|(rule, text)| (rule, text.as_str())),
         start,
-        |Notice { job, unit, time, firing, resume }| {
+        |notice| {
+            let Notice { unit, time, ref firing, resume, .. } = notice;
             if args.json {
-                let mut line = json::firing(job, unit, time, &firing);
-                (line["position"], line["replayed"]) =
-                    (resume.to_string().into(), matches!(resume, Start::Replayed(_)).into());
-                writeln!(out, "{line}")?;
+                writeln!(out, "{}", notice.json())?;
             } else {
                 writeln!(
                     out,
                     "{}  unit {unit}  {}  [position {resume}]",
                     text::moment(time, "%F %T%.3f"),
-                    safe(&describe(&firing))
+                    safe(&describe(firing))
                 )?;
             }
             out.flush()?;

@@ -25,6 +25,8 @@ pub(super) enum Errand {
     },
     /// The supervisor has exited, and may not have seen this unit to its end.
     Gone(WriterId, Option<Key>),
+    /// A supervisor of another account may write about this unit, until that is closed.
+    Handed(WriterId, Key),
     /// An adopted supervisor has ended this unit somewhere in its spool.
     Expect(WriterId, Key),
     Say(Box<Message>, Option<Key>),
@@ -40,7 +42,18 @@ struct Feed {
     end: u64,
     closes: VecDeque<(u64, Key)>,
     expected: Vec<Key>,
+    handed: Vec<Key>,
+    /// Its account, unless that is the agent's. Known once there is a reader.
+    foreign: Option<u32>,
     gone: Option<Option<Key>>,
+}
+
+/// Whether it is a supervisor's own word on one of these units.
+pub(super) fn is_about(record: &Record, units: &[Key]) -> bool {
+    let is_own = |message: Message| message.is_of_unit() && message.subject() == record.subject;
+    units.contains(&(record.subject.job, record.subject.unit))
+        && record.payload.len() <= xjob_store::MAX_PAYLOAD
+        && Message::decode(&record.payload).is_ok_and(is_own)
 }
 
 pub(super) struct Forwarder {
@@ -91,6 +104,9 @@ impl Forwarder {
                         feed.reader = None;
                         feed.expected.extend(feed.closes.drain(..).map(|(_, key)| key));
                     }
+                    Errand::Handed(worker, key) => {
+                        self.feeds.entry(worker).or_default().handed.push(key)
+                    }
                     Errand::Expect(worker, key) => {
                         self.feeds.entry(worker).or_default().expected.push(key)
                     }
@@ -111,15 +127,19 @@ impl Forwarder {
         for (&worker, feed) in &mut self.feeds {
             if feed.at < feed.end {
                 let name = self.premises.spool(worker);
-                feed.reader = feed.reader.take().or_else(|| spools.reader(name).ok());
-                let page = feed
-                    .reader
-                    .as_mut()
-                    .map(|reader| reader.page(feed.at - feed.base, feed.end - feed.base));
+                if feed.reader.is_none() {
+                    (feed.reader, feed.foreign) =
+                        (spools.reader(name).ok(), self.premises.foreign_account(worker));
+                }
+                let [from, to] = [feed.at, feed.end].map(|offset| offset.saturating_sub(feed.base));
+                let page = feed.reader.as_mut().map(|reader| reader.page(from, to));
                 match page.and_then(|page| page.inspect_err(|error| warn(error)).ok()) {
-                    Some((page, end)) if !page.is_empty() => {
+                    Some((mut page, end)) if !page.is_empty() => {
+                        page.retain(|record| {
+                            feed.foreign.is_none() || is_about(record, &feed.handed)
+                        });
                         records.extend(page);
-                        feed.at = feed.base + end;
+                        feed.at = feed.base.saturating_add(end).min(feed.end);
                     }
                     _ => feed.at = feed.end,
                 }
@@ -127,6 +147,7 @@ impl Forwarder {
             }
             while let Some(&(_, key)) = feed.closes.front().filter(|&&(end, _)| end <= feed.at) {
                 feed.closes.pop_front();
+                feed.handed.retain(|&other| other != key);
                 closed.push(key);
             }
         }
@@ -139,7 +160,7 @@ impl Forwarder {
             .collect();
         for (worker, feed) in gone {
             if let Some(Some((job, unit))) = feed.gone {
-                self.persist(|log| recover::abandon(log, job, unit));
+                self.persist(|log| recover::abandon(log, job, unit, feed.foreign));
                 closed.push((job, unit));
             }
             closed.extend(feed.expected);

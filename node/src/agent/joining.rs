@@ -11,9 +11,10 @@ use nix::sys::signal::{SigSet, Signal};
 use xjob_schemas::{Body, Filter, Message, Nanos, Stream, Topic};
 use xjob_store::{Location, Log, make_folder};
 
+use super::accounts::Policy;
 use super::crew::Crew;
-use super::forwarder::{Errand, Forwarder};
-use super::ledger::Ledger;
+use super::forwarder::{Errand, Forwarder, is_about};
+use super::ledger::{Book, Ledger};
 use super::orders::Orders;
 use super::{Agent, Event};
 use crate::Outage;
@@ -26,6 +27,10 @@ pub struct AgentOptions {
     pub memory_bytes: i64,
     /// How long the node may be silent before its units are reported lost.
     pub timeout: Nanos,
+    /// Whether jobs may run as root. On an embedded log, which only its owner can write, they always may.
+    pub allow_root: bool,
+    /// It reports how full the fullest of their file systems is.
+    pub disks: Vec<std::path::PathBuf>,
     /// A manager started it, and it leaves after that manager.
     pub on_demand: bool,
 }
@@ -56,18 +61,33 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
     let stop = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     stop.thread_block()?;
     let log: Arc<dyn Log> = Outage::open(&location)?.into();
-    let ledger = Ledger::open(&premises, Outage::ride(|| log.head(Stream::Events))?)?;
-    if !options.on_demand {
-        check_name(&*log, &premises, ledger.book.agent, options.timeout)?;
-    }
     // After a boot these ends must be in the log before the new identity is.
-    let spools = premises.spools();
+    let (spools, before) = (premises.spools(), Book::saved(&premises).unwrap_or_default());
     for name in spools.abandoned() {
-        match Outage::ride(|| spools.deliver(name, &*log)) {
+        let allowed = premises.foreign_account(name.writer).map(|_| before.units_of(name.writer));
+        let deliver = || {
+            let (mut reader, mut from) = (spools.reader(name)?, 0);
+            while let (mut page, end) = reader.page(from, u64::MAX)?
+                && !page.is_empty()
+            {
+                page.retain(|record| allowed.as_ref().is_none_or(|units| is_about(record, units)));
+                log.append(&page)?;
+                from = end;
+            }
+            Ok(())
+        };
+        match Outage::ride(deliver) {
             Err(error @ xjob_store::Error::File { .. }) => crate::warn(error),
             delivered => delivered?,
         }
-        spools.remove(name)?;
+        // That of a unit which may have left processes is kept until they are gone, as it names their account.
+        if !before.last_handed.contains_key(&name.writer) || allowed.is_none() {
+            spools.remove(name)?;
+        }
+    }
+    let ledger = Ledger::open(&premises, Outage::ride(|| log.head(Stream::Events))?)?;
+    if !options.on_demand {
+        check_name(&*log, &premises, ledger.book.agent, options.timeout)?;
     }
 
     let ((events, inbox), (errands, to_do)) = (channel(), channel());
@@ -91,11 +111,20 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         errands.send(Errand::Expect(worker, key))?;
     }
     for (worker, unit) in units {
+        if premises.foreign_account(worker).is_some() {
+            for key in ledger.book.units_of(worker) {
+                errands.send(Errand::Handed(worker, key))?;
+            }
+        }
         crew.adopt(worker, unit)?;
     }
     let orders = Orders {
         location: location.clone(),
         node: premises.node,
+        policy: Policy {
+            node: options.name.clone(),
+            allows_root: options.allow_root || location.is_embedded(),
+        },
         agent: ledger.book.agent,
         writer: fastrand::u64(1..),
         cursor: ledger.book.cursor.clone(),

@@ -16,6 +16,7 @@ use xjob_store::{Head, replace_file};
 
 use crate::worker::wire::{Key, Premises};
 
+const FILE: &str = "ledger1";
 /// Past this much in changes, the file is written anew.
 const REWRITE_BYTES: usize = 256 << 10;
 
@@ -49,6 +50,20 @@ pub(super) struct Change {
 }
 
 impl Book {
+    /// As it was last written, also before a boot.
+    pub(super) fn saved(premises: &Premises) -> Option<Self> {
+        Self::read(&std::fs::read(premises.folder.join(FILE)).ok()?)
+    }
+
+    /// The units that a supervisor was handed, and whose end the log lacks.
+    pub(super) fn units_of(&self, worker: WriterId) -> Vec<Key> {
+        self.held
+            .iter()
+            .filter(|(_, held)| held.worker == Some(worker))
+            .map(|(&key, _)| key)
+            .collect()
+    }
+
     fn apply(&mut self, change: Change) {
         change.read.into_iter().for_each(|read| (self.cursor, self.through) = read);
         for (key, held) in change.units {
@@ -95,11 +110,8 @@ impl Ledger {
     pub(super) fn open(premises: &Premises, head: Head) -> Result<Self> {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .context("cannot read /proc")?;
-        let path = premises.folder.join("ledger1");
-        let old = std::fs::read(&path)
-            .ok()
-            .and_then(|bytes| Book::read(&bytes))
-            .filter(|book| book.boot == boot);
+        let path = premises.folder.join(FILE);
+        let old = Book::saved(premises).filter(|book| book.boot == boot);
         Self::write(
             old.unwrap_or_else(|| Book {
                 boot,

@@ -1,6 +1,7 @@
 //! The agent: one for each node. It starts what managers place there, forwards what the supervisors
 //! write, and reports the node. Its main thread never waits for the log.
 
+mod accounts;
 mod crew;
 mod forwarder;
 mod joining;
@@ -14,11 +15,14 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use xjob_collectors::Enclosure;
 use xjob_schemas::{Body, JobId, Message, NodeJoined, NodeReport, Request, UnitId, Verb, WriterId};
 use xjob_store::Location;
 
+use crate::limits::cgroup_name;
 use crate::local::Role;
-use crate::worker::wire::{Key, Premises, Start, Status, Told};
+use crate::recover::real_uid;
+use crate::worker::wire::{Account, Key, Premises, Start, Status, Told};
 use crew::Crew;
 use forwarder::Errand;
 pub use joining::{AgentOptions, capacity, serve};
@@ -67,6 +71,13 @@ fn request(verb: Verb) -> Request {
         Verb::Suspend => Request::Suspend {},
         Verb::Resume => Request::Resume {},
     }
+}
+
+/// As `df` has it: what is kept for root does not count as room.
+fn disk_used(path: &std::path::Path) -> Option<f64> {
+    let disk = nix::sys::statvfs::statvfs(path).ok()?;
+    let used = disk.blocks().checked_sub(disk.blocks_free())? as f64;
+    Some(used / (used + disk.blocks_available() as f64)).filter(|part| part.is_finite())
 }
 
 impl Agent {
@@ -121,6 +132,13 @@ impl Agent {
             agent: self.ledger.book.agent,
             load,
             memory_available_bytes,
+            disk_used: self
+                .options
+                .disks
+                .iter()
+                .filter_map(|path| disk_used(path))
+                .reduce(f64::max),
+            spool_bytes: Some(self.premises.spools().bytes()),
         }));
     }
 
@@ -231,8 +249,13 @@ impl Agent {
         }
     }
 
-    fn on_status(&mut self, worker: WriterId, status: Status, line: Option<Arc<UnixStream>>) {
+    fn on_status(&mut self, worker: WriterId, mut status: Status, line: Option<Arc<UnixStream>>) {
         let Some(hand) = self.crew.hands.get_mut(&worker) else { return };
+        if hand.foreign.is_some() {
+            // It has the unit that it was handed or none, whatever it says.
+            status.running =
+                hand.unit.filter(|&(key, _)| status.running.is_some_and(|(said, _)| said == key));
+        }
         let (is_greeting, slot) =
             (line.is_some(), hand.unit.map(|((job, _), slot)| (job, slot.id)));
         let ended = hand.heard(status, line);
@@ -240,6 +263,19 @@ impl Agent {
             // A unit that the ledger does not know has been reported lost.
             let verb = self.ledger.book.held.get(&key).map_or(Some(Verb::Cancel), |held| held.verb);
             verb.into_iter().for_each(|verb| hand.tell(&Told::Request(key, None, request(verb))));
+        }
+        if let Some(pid) = status.held {
+            let allowed = hand
+                .memory_limit
+                .take()
+                .filter(|_| hand.foreign.is_some_and(|uid| real_uid(pid) == Some(uid)));
+            let made = hand.unit.zip(allowed).and_then(|(((job, unit), _), bytes)| {
+                Enclosure::around(pid, &cgroup_name(job, unit), bytes)
+            });
+            hand.tell(&Told::Enclosed(made.map(std::mem::forget).is_some()));
+        }
+        if let Some((job, unit)) = ended.filter(|_| hand.foreign.is_some()) {
+            drop(Enclosure::named(&cgroup_name(job, unit)));
         }
         let closes = ended.filter(|&key| status.finished == Some(key));
         if let Some(key) = ended.filter(|_| closes.is_none()) {
@@ -251,18 +287,19 @@ impl Agent {
 
     fn on_gone(&mut self, worker: WriterId) {
         let hand = self.crew.hands.remove(&worker).unwrap_or_default();
-        if hand.is_new && hand.status.is_none() {
-            self.fail_one("its supervisor could not be started");
-        }
         let _ = self.errands.send(Errand::Gone(worker, hand.unit.map(|(key, _)| key)));
+        if let Some(account) = hand.stillborn() {
+            self.fail_one(account.as_ref(), "its supervisor could not be started");
+        }
     }
 
-    /// So that a node which can start nothing does not try for ever.
-    fn fail_one(&mut self, cause: &str) {
+    /// So that a node which can start nothing for an account does not try for ever.
+    fn fail_one(&mut self, account: Option<&Account>, cause: &str) {
         let cause = format!("{cause} on {}", self.premises.name);
-        for (index, start) in
-            self.queues.pop_first().into_iter().flat_map(|(_, (_, queue))| queue).enumerate()
-        {
+        let is_theirs =
+            |queue: &VecDeque<Start>| queue.front().is_some_and(|start| start.account() == account);
+        let first = self.queues.extract_if(.., |_, (_, queue)| is_theirs(queue)).next();
+        for (index, start) in first.into_iter().flat_map(|(_, (_, queue))| queue).enumerate() {
             self.refuse((start.job, start.attempt.unit), &cause, index > 0);
         }
     }
@@ -289,7 +326,7 @@ impl Agent {
         let running: Vec<_> = self.crew.running().collect();
         let mut cpus = running.iter().map(|(_, slot)| slot.cpus).sum::<u32>();
         let mut memory = running.iter().filter_map(|(_, slot)| slot.memory_bytes).sum::<i64>();
-        let mut wanted = 0_usize;
+        let mut wanted = Vec::new();
         for (&(job, id), (moved, queue)) in &mut self.queues {
             let Some(slot) = queue.front().map(|start| start.slot) else { continue };
             let needed = (cpus + slot.cpus, memory + slot.memory_bytes.unwrap_or(0));
@@ -298,8 +335,8 @@ impl Agent {
                 continue;
             }
             ((cpus, memory), *moved) = (needed, Instant::now());
-            let Some((worker, hand)) = self.crew.free() else {
-                wanted += 1;
+            let Some((worker, hand)) = self.crew.free(queue[0].account()) else {
+                wanted.push(queue[0].account().cloned());
                 continue;
             };
             let Some(start) = queue.pop_front() else { continue };
@@ -308,6 +345,9 @@ impl Agent {
                 read: None,
                 units: vec![((job, start.attempt.unit), Some(held))],
             })?;
+            if hand.foreign.is_some() {
+                let _ = self.errands.send(Errand::Handed(worker, (job, start.attempt.unit)));
+            }
             hand.start(start);
         }
         self.queues.retain(|_, (_, queue)| !queue.is_empty());
@@ -315,9 +355,15 @@ impl Agent {
             |_, moved| moved.elapsed() > QUEUE_PATIENCE,
             "its slot was not free in time",
         );
-        for _ in self.crew.starting()..wanted {
-            if let Err(error) = self.crew.hire(self.location.home()) {
-                self.fail_one(&format!("its supervisor could not be started ({error})"));
+        for (index, account) in wanted.iter().enumerate() {
+            let earlier = wanted[..index].iter().filter(|other| *other == account).count();
+            if self.crew.starting(account.as_ref()) <= earlier
+                && let Err(error) = self.crew.hire(self.location.home(), account.clone())
+            {
+                self.fail_one(
+                    account.as_ref(),
+                    &format!("its supervisor could not be started ({error})"),
+                );
             }
         }
         Ok(())

@@ -12,8 +12,9 @@ use xjob_schemas::{
 use xjob_store::{Error, Head, Location, Log, Position, Result};
 
 use super::Event;
-use crate::Outage;
+use super::accounts::Policy;
 use crate::worker::wire::{Key, Start};
+use crate::{Outage, Roster};
 
 /// A read that ends with nothing is followed by a check that the log is still the same.
 const WAIT: Duration = Duration::from_secs(5);
@@ -38,6 +39,7 @@ pub(super) struct Batch {
 pub(super) struct Orders {
     pub location: Location,
     pub node: JobId,
+    pub policy: Policy,
     pub agent: u64,
     /// Of this process's own events.
     pub writer: WriterId,
@@ -50,6 +52,7 @@ pub(super) struct Orders {
 struct Blobs {
     recipes: HashMap<BlobId, Arc<(Recipe, Environment)>>,
     lines: HashMap<BlobId, Arc<Vec<Bytes>>>,
+    roster: Roster,
 }
 
 fn cached<T>(
@@ -67,12 +70,19 @@ fn cached<T>(
 }
 
 impl Blobs {
-    fn starts(&mut self, log: &dyn Log, launch: &Launch) -> Result<Vec<Order>> {
+    fn starts(&mut self, log: &dyn Log, launch: &Launch, policy: &Policy) -> Result<Vec<Order>> {
         let blobs = cached(&mut self.recipes, &launch.recipe, || {
             let recipe: Recipe = log.get(&launch.recipe)?;
             log.get(&recipe.environment).map(|environment| (recipe, environment))
         })?;
-        let mut starts = Vec::new();
+        let pass = match &blobs.0.user {
+            None => policy.admit_trusted().map(|()| None),
+            Some(user) => {
+                self.roster.catch_up(log)?;
+                policy.admit(&self.roster, user, launch.job).map(|pass| Some(Arc::new(pass)))
+            }
+        };
+        let (pass, mut starts) = (pass.map_err(|cause| Error::refused(403, cause))?, Vec::new());
         for &attempt in &launch.placement.attempts {
             let line = match blobs.0.lines.iter().rfind(|(first, _)| *first <= attempt.rank) {
                 Some((first, page)) => cached(&mut self.lines, page, || log.get(page))?
@@ -82,7 +92,15 @@ impl Blobs {
             };
             let (job, slot, terms) = (launch.job, launch.placement.slot, launch.terms.clone());
             let recipe = Some(blobs.clone());
-            starts.push(Order::Start(Start { job, attempt, slot, terms, line, recipe }));
+            starts.push(Order::Start(Start {
+                job,
+                attempt,
+                slot,
+                terms,
+                line,
+                recipe,
+                pass: pass.clone(),
+            }));
         }
         Ok(starts)
     }
@@ -171,9 +189,9 @@ impl Orders {
     fn interpret(&self, log: &dyn Log, blobs: &mut Blobs, body: Body) -> Result<Vec<Order>> {
         Ok(match body {
             Body::LaunchOrdered(launch) if launch.placement.agent == self.agent => match blobs
-                .starts(log, &launch)
+                .starts(log, &launch, &self.policy)
             {
-                Err(error @ (Error::Blob(_) | Error::File { .. })) => {
+                Err(error @ (Error::Blob(_) | Error::File { .. } | Error::Refused { .. })) => {
                     let keys =
                         launch.placement.attempts.iter().map(|attempt| (launch.job, attempt.unit));
                     keys.map(|key| Order::Unstartable(key, error.to_string())).collect()

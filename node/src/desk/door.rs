@@ -139,7 +139,7 @@ fn visitor(connection: OwnedFd, message: &[u8], memory: Option<OwnedFd>) -> Opti
                 rmp_serde::from_slice(request)
                     .map_err(|_| "the supervisor does not know this request")
             } else {
-                Err("the job is another user's")
+                Err(crate::IS_ANOTHERS)
             };
             let request =
                 request.inspect_err(|&cause| caller.reply(&Reply::Refused(cause.into()))).ok()?;

@@ -2,6 +2,7 @@
 //!
 //! The agent may die at any time. The supervisor then goes on writing, and listens for the next.
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Condvar, Mutex};
@@ -11,7 +12,7 @@ use anyhow::Result;
 use xjob_schemas::{Slot, WriterId};
 use xjob_store::{Record, Spool};
 
-use super::wire::{self, Key, Premises, Status, Told};
+use super::wire::{self, Key, Status, Told};
 use crate::is_readable;
 use crate::outbox::{REUSE_BYTES, SPOOL_BYTES, keep_events};
 use crate::outlet::{Settle, Waiter};
@@ -39,6 +40,8 @@ pub(crate) struct Link {
     spool: Spool,
     /// Events that the spool had no room for.
     overflow: Vec<Record>,
+    /// What came while it waited for another answer.
+    early: VecDeque<Told>,
     status: Status,
     /// How far the agent has been told that the spool goes. It is told more only when it has caught
     /// up, so that one which is stopped cannot fill the socket.
@@ -50,11 +53,12 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(super) fn open(premises: &Premises, worker: WriterId, line: UnixStream) -> Result<Self> {
+    pub(super) fn open(worker: WriterId, line: UnixStream, spool: Spool) -> Result<Self> {
         let mut link = Self {
             line: Some(line),
             listener: UnixListener::bind_addr(&wire::address(worker)?)?,
-            spool: premises.spools().create(premises.spool(worker))?,
+            spool,
+            early: VecDeque::new(),
             overflow: Vec::new(),
             status: Status::default(),
             announced: 0,
@@ -124,9 +128,14 @@ impl Link {
 
     /// What the agent has said, without waiting.
     pub(crate) fn receive(&mut self) -> Option<Told> {
+        if let Some(told) = self.early.pop_front() {
+            return Some(told);
+        }
         while is_readable(self.fd()) {
             if self.line.is_none() {
-                self.line = Some(self.listener.accept().ok()?.0).filter(wire::is_own_account);
+                let agents = [Some(0), Some(nix::unistd::geteuid().as_raw())];
+                self.line = Some(self.listener.accept().ok()?.0)
+                    .filter(|line| agents.contains(&wire::peer(line)));
                 self.report();
             } else if let Some(told) = self.next() {
                 return Some(told);
@@ -137,7 +146,7 @@ impl Link {
 
     /// Waits for one message. `None` if it was about the spool, or if the agent has gone.
     fn next(&mut self) -> Option<Told> {
-        match wire::read(self.line.as_ref()?) {
+        match wire::read(self.line.as_ref()?, u32::MAX) {
             Ok(Told::Forwarded(offset)) => {
                 self.status.forwarded = self.status.forwarded.max(offset);
                 if offset == self.status.end
@@ -166,7 +175,24 @@ impl Link {
         None
     }
 
-    pub(super) fn is_forwarded(&self) -> bool {
-        self.status.forwarded == self.status.end
+    /// Has the agent put a process that is held in a cgroup, which the job's account may not make.
+    pub(crate) fn enclose(&mut self, pid: u32) -> bool {
+        self.status.held = Some(pid);
+        self.report();
+        self.status.held = None;
+        while self.line.is_some() {
+            match self.next() {
+                Some(Told::Enclosed(enclosed)) => return enclosed,
+                other => self.early.extend(other),
+            }
+        }
+        false
+    }
+
+    /// The agent sends all that is left in the spool once more.
+    pub(super) fn close(&mut self) {
+        if self.status.forwarded == self.status.end {
+            let _ = self.spool.clear();
+        }
     }
 }

@@ -6,7 +6,7 @@ pub(crate) mod wire;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -16,10 +16,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
+use nix::unistd::{AccessFlags, access};
 use xjob_collectors::Options;
 use xjob_expr::{Action, Rule};
-use xjob_schemas::{Body, Bytes, Environment, Message, Recipe, Terms, WriterId};
-use xjob_store::{Location, Record};
+use xjob_schemas::{Body, Bytes, Environment, JobId, Message, Recipe, Terms, WriterId};
+use xjob_store::{Location, Login, Record, Spool};
 
 use crate::limits::Limits;
 use crate::outlet::Outlet;
@@ -28,25 +29,26 @@ use crate::seat::Seat;
 use crate::signals::Signals;
 use crate::{Inherited, LeftoverPolicy, Run, Subject, setting};
 pub(crate) use link::Link;
-use wire::{Premises, Start};
+use wire::{Pass, Start};
 
 /// The C library never frees a variable's old value.
 const MOST_ENVIRONMENTS: u32 = 1000;
 /// A job that submits another must not pass on its own place.
-const OWN_VARIABLES: [&str; 5] = ["XJOB_URL", "XJOB_HOME", "XJOB_TASK", "XJOB_LINE", "XJOB_STATSD"];
+const OWN_VARIABLES: [&str; 3] = ["XJOB_TASK", "XJOB_LINE", "XJOB_STATSD"];
 
 struct Worker {
     location: Location,
     node: String,
-    /// The agent's, which name the log as it is reached from this host.
+    /// The agent's, which name the log for a job that has no pass.
     log_variables: Vec<(&'static str, OsString)>,
     link: Rc<RefCell<Link>>,
     signals: Signals,
     recipe: Option<Arc<(Recipe, Environment)>>,
     environments: u32,
+    last_job: Option<JobId>,
 }
 
-/// Standard input is the line to the agent of this node.
+/// Standard input is the line to the agent of this node, and standard output the spool.
 pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
     // SAFETY: close_range takes no pointer, and nothing here has opened a file yet.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
@@ -58,9 +60,11 @@ pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20)
     };
     let line = std::io::stdin().as_fd().try_clone_to_owned()?.into();
-    nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
-    let (premises, signals) = (Premises::new(&location, &node), Signals::block()?);
-    let link = Rc::new(RefCell::new(Link::open(&premises, id, line)?));
+    let spool = Spool::inherit(std::io::stdout().as_fd().try_clone_to_owned()?.into());
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    nix::unistd::dup2_stdin(&null).and_then(|()| nix::unistd::dup2_stdout(null))?;
+    let signals = Signals::block()?;
+    let link = Rc::new(RefCell::new(Link::open(id, line, spool)?));
     let url = std::env::var_os("XJOB_URL").map(|url| ("XJOB_URL", url));
     let log_variables = url.into_iter().chain([("XJOB_HOME", location.home().into())]).collect();
     let mut worker = Worker {
@@ -71,6 +75,7 @@ pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
         signals,
         recipe: None,
         environments: 0,
+        last_job: None,
     };
     let (inherited, (files, most_files)) =
         (Inherited::afresh(), getrlimit(Resource::RLIMIT_NOFILE)?);
@@ -94,31 +99,44 @@ pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
         let is_alone = std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == 3);
         link.borrow_mut().end(left_behind || !is_alone || worker.environments >= MOST_ENVIRONMENTS);
     }
-    if link.borrow().is_forwarded() {
-        premises.spools().remove(premises.spool(id))?;
-    }
+    link.borrow_mut().close();
     Ok(())
+}
+
+fn set(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) {
+    // SAFETY: it is called between units, and a supervisor that has had a second thread gets no other.
+    unsafe { std::env::set_var(name, value) }
 }
 
 impl Worker {
     /// Takes on the job's environment itself, so that programs and rules' actions are found as it would.
-    fn adopt(&mut self, new: Arc<(Recipe, Environment)>) {
+    fn adopt(&mut self, new: Arc<(Recipe, Environment)>, pass: Option<&Pass>) {
         if self.recipe.as_ref().is_none_or(|old| old.0.environment != new.0.environment) {
-            let is_set =
-                |name: &OsString| !name.is_empty() && !OWN_VARIABLES.iter().any(|own| name == own);
-            let theirs = new
-                .1
-                .iter()
-                .map(|(name, value)| (name.into(), value.into()))
-                .filter(|(name, _)| is_set(name));
-            let ours = self.log_variables.iter().map(|(name, value)| (name.into(), value.clone()));
+            let is_set = |(name, value): &&(Bytes, Bytes)| {
+                !(name.0.is_empty()
+                    || name.0.contains(&b'=')
+                    || name.0.contains(&0)
+                    || value.0.contains(&0)
+                    || OWN_VARIABLES.iter().any(|own| name.0 == own.as_bytes()))
+            };
             self.environments += 1;
             // SAFETY: a supervisor that has had a second thread gets no other unit.
-            unsafe {
-                libc::clearenv();
-                theirs
-                    .chain(ours)
-                    .for_each(|(name, value): (OsString, OsString)| std::env::set_var(name, value));
+            unsafe { libc::clearenv() };
+            new.1
+                .iter()
+                .filter(is_set)
+                .for_each(|(name, value)| set(OsString::from(name), OsString::from(value)));
+            match pass {
+                None => self.log_variables.iter().for_each(|(name, value)| set(name, value)),
+                Some(Pass { account, .. }) => {
+                    ["USER", "LOGNAME"].into_iter().for_each(|name| set(name, &account.name));
+                    // It may have been submitted from a machine with other homes.
+                    if std::env::var_os("HOME")
+                        .is_none_or(|home| access(&*home, AccessFlags::W_OK).is_err())
+                    {
+                        set("HOME", OsString::from(&account.home));
+                    }
+                }
             }
         }
         umask(Mode::from_bits_truncate(new.0.umask));
@@ -127,14 +145,25 @@ impl Worker {
 
     /// Whether processes were left behind. An error means that the command was not started.
     fn run(&mut self, start: Start, inherited: &Inherited) -> Result<bool> {
-        let Start { job, attempt, slot, terms, line, recipe } = start;
+        let Start { job, attempt, slot, terms, line, recipe, pass } = start;
         let Terms { time_limit, ranks, memory_limit_bytes, first_unit, rules } = terms;
-        recipe.into_iter().for_each(|recipe| self.adopt(recipe));
+        recipe.into_iter().for_each(|recipe| self.adopt(recipe, pass.as_deref()));
         let blobs = self.recipe.clone();
         let task = blobs.as_ref().and_then(|blobs| blobs.0.array.as_ref()?.of(attempt.rank));
         self.link.borrow_mut().begin((job, attempt.unit), slot, task.is_some());
         let (recipe, _) = &*blobs.context("its agent sent no recipe")?;
-        let directory = PathBuf::from(OsString::from(&recipe.directory));
+        let mut location = self.location.clone();
+        if let Some(Pass { url, token, .. }) = pass.as_deref() {
+            location = location.through(&Login::with_token(url, token))?;
+            [("XJOB_URL", url), ("XJOB_TOKEN", token)]
+                .into_iter()
+                .for_each(|(name, value)| set(name, value));
+            self.environments += u32::from(self.last_job.replace(job) != Some(job));
+        }
+        let directory = match recipe.directory.0.is_empty() {
+            true => std::env::home_dir().unwrap_or_default(),
+            false => PathBuf::from(OsString::from(&recipe.directory)),
+        };
         std::env::set_current_dir(&directory)
             .with_context(|| format!("cannot enter {directory:?} on {}", self.node))?;
         let argument = |word: &Bytes| {
@@ -174,9 +203,8 @@ impl Worker {
         };
         self.signals.forget();
         let link = self.link.clone();
-        let ended = run.carry_out(berth, &self.location, inherited, &mut self.signals, |_| {
-            Outlet::Agent(link)
-        })?;
+        let ended =
+            run.carry_out(berth, &location, inherited, &mut self.signals, |_| Outlet::Agent(link))?;
         Ok(ended.left_behind)
     }
 }

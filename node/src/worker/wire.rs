@@ -21,6 +21,8 @@ pub(crate) enum Told {
     Request(Key, Option<u64>, Request),
     /// The log has the spool up to here.
     Forwarded(u64),
+    /// Whether the process that is held is now in a cgroup of its unit's.
+    Enclosed(bool),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +34,31 @@ pub(crate) struct Start {
     pub line: Option<Bytes>,
     /// Left out if it is that of the supervisor's unit before.
     pub recipe: Option<Arc<(Recipe, Environment)>>,
+    /// Of a job that came through a server.
+    pub pass: Option<Arc<Pass>>,
+}
+
+/// Who a job runs as, and how it and its supervisor reach the log.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pass {
+    pub account: Account,
+    pub url: String,
+    pub token: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub home: Bytes,
+}
+
+impl Start {
+    pub(crate) fn account(&self) -> Option<&Account> {
+        self.pass.as_ref().map(|pass| &pass.account)
+    }
 }
 
 /// Offsets count all that the spool ever held. The file starts at `base`.
@@ -45,6 +72,8 @@ pub(crate) struct Status {
     pub finished: Option<Key>,
     /// It has threads or children left, so it can take no other unit.
     pub spent: bool,
+    /// The unit's first process, which waits for the agent to give it a cgroup.
+    pub held: Option<u32>,
 }
 
 pub(crate) fn write(mut line: &UnixStream, message: &impl Serialize) -> io::Result<()> {
@@ -55,18 +84,20 @@ pub(crate) fn write(mut line: &UnixStream, message: &impl Serialize) -> io::Resu
     line.write_all(&frame)
 }
 
-pub(crate) fn read<T: DeserializeOwned>(mut line: &UnixStream) -> io::Result<T> {
+pub(crate) fn read<T: DeserializeOwned>(mut line: &UnixStream, most_bytes: u32) -> io::Result<T> {
     let mut length = [0; 4];
     line.read_exact(&mut length)?;
-    let mut frame = vec![0; u32::from_le_bytes(length) as usize];
+    let length = Some(u32::from_le_bytes(length)).filter(|&length| length <= most_bytes);
+    let mut frame = vec![0; length.ok_or(io::ErrorKind::InvalidData)? as usize];
     line.read_exact(&mut frame)?;
     rmp_serde::from_slice(&frame).map_err(io::Error::other)
 }
 
 /// Anyone on the host can reach an abstract socket, or bind its name.
-pub(crate) fn is_own_account(line: &UnixStream) -> bool {
-    let peer = nix::sys::socket::getsockopt(line, nix::sys::socket::sockopt::PeerCredentials);
-    peer.is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw())
+pub(crate) fn peer(line: &UnixStream) -> Option<u32> {
+    nix::sys::socket::getsockopt(line, nix::sys::socket::sockopt::PeerCredentials)
+        .ok()
+        .map(|peer| peer.uid())
 }
 
 /// Where a new agent finds a supervisor.
@@ -97,5 +128,12 @@ impl Premises {
 
     pub(crate) fn spool(&self, worker: WriterId) -> SpoolName {
         SpoolName { job: self.node, unit: 0, writer: worker }
+    }
+
+    /// A supervisor's account, unless that is the agent's. Its user can make it say anything.
+    pub(crate) fn foreign_account(&self, worker: WriterId) -> Option<u32> {
+        self.spools()
+            .owner(self.spool(worker))
+            .filter(|&uid| uid != nix::unistd::geteuid().as_raw())
     }
 }

@@ -1,0 +1,85 @@
+//! Decides which local account a job runs as.
+
+use std::ffi::CString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist, setgid, setgroups, setuid};
+use xjob_schemas::JobId;
+
+use crate::Roster;
+use crate::worker::wire::{Account, Pass};
+
+pub(super) struct Policy {
+    pub node: String,
+    pub allows_root: bool,
+}
+
+impl Policy {
+    fn check(&self, uid: Uid) -> Result<(), String> {
+        if uid.is_root() && !self.allows_root {
+            return Err(format!(
+                "it would run as root on {}, whose agent was not given --allow-root",
+                self.node
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whoever wrote the job straight to the log is as trusted as the agent, and has its account.
+    pub(super) fn admit_trusted(&self) -> Result<(), String> {
+        self.check(geteuid())
+    }
+
+    /// For a job that came through a server. The error says why it cannot run here.
+    pub(super) fn admit(&self, roster: &Roster, user: &str, job: JobId) -> Result<Pass, String> {
+        let node = &self.node;
+        let name = roster.directory.users.get(user).and_then(|user| user.account_on(node));
+        let name = name.ok_or_else(|| format!("user {user} has no account on {node}; an administrator maps one with `xjob user set`"))?;
+        let unknown = |error| format!("cannot look up the account {name} on {node}: {error}");
+        let found = User::from_name(name)
+            .map_err(unknown)?
+            .ok_or_else(|| format!("{node} has no account {name}"))?;
+        self.check(found.uid)?;
+        if !geteuid().is_root() && found.uid != geteuid() {
+            return Err(format!(
+                "the agent on {node} is not root, so it cannot run jobs as {name}"
+            ));
+        }
+        let groups =
+            getgrouplist(&CString::new(name).unwrap_or_default(), found.gid).map_err(unknown)?;
+        let ((url, _), key) = roster
+            .directory
+            .site
+            .as_ref()
+            .zip(roster.key.as_ref())
+            .ok_or("the log names no server")?;
+        let account = Account {
+            name: found.name,
+            uid: found.uid.as_raw(),
+            gid: found.gid.as_raw(),
+            groups: groups.into_iter().map(Gid::as_raw).collect(),
+            home: found.dir.into_os_string().into(),
+        };
+        Ok(Pass { account, url: url.clone(), token: key.job_token(job) })
+    }
+}
+
+impl Account {
+    /// The process gets nothing of the agent's, whose environment has the log's credentials.
+    pub(super) fn assume(&self, command: &mut Command) {
+        command
+            .env_clear()
+            .envs(std::env::var_os("XJOB_NVML").map(|library| ("XJOB_NVML", library)));
+        if geteuid().is_root() {
+            let groups: Vec<_> = self.groups.iter().copied().map(Gid::from_raw).collect();
+            let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+            // SAFETY: it makes only system calls, which is allowed between fork and exec.
+            unsafe {
+                command.pre_exec(move || {
+                    Ok(setgroups(&groups).and_then(|()| setgid(gid)).and_then(|()| setuid(uid))?)
+                })
+            };
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Who is asking, and what right that gives them to a job.
+
+use xjob_aggregator::{Directory, JobState};
+use xjob_api::limits::{Checked, require};
+use xjob_schemas::{JobId, Right, User};
+
+const NAME_BYTES: usize = 64;
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Proof {
+    /// The hash of a token or a certificate.
+    Credential(String),
+    /// A job's token, which is good until that job ends.
+    Job(JobId),
+    /// The token of `xjob ui`, whose holder has the whole log.
+    Local,
+}
+
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub name: String,
+    pub user: User,
+    pub proof: Proof,
+}
+
+/// Of a user, a group or an account.
+pub(crate) fn check_name(name: &str) -> Checked {
+    let is_name = name.len() <= NAME_BYTES
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c));
+    require(
+        is_name,
+        "a name must be up to 64 letters, digits, dots, @, - and _, and not start with a dot, @ or -",
+    )
+}
+
+impl Caller {
+    pub(crate) fn of(directory: &Directory, name: &str, proof: Proof) -> Option<Self> {
+        let mut user = directory.users.get(name)?.clone();
+        user.admin &= !matches!(proof, Proof::Job(_));
+        Some(Self { name: name.into(), user, proof })
+    }
+
+    /// What grants know them by.
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        self.user
+            .groups
+            .iter()
+            .map(|group| format!("group:{group}"))
+            .chain([format!("user:{}", self.name)])
+    }
+
+    pub(crate) fn right_to(&self, job: &JobState) -> Option<Right> {
+        if self.proof == Proof::Local || *job.owner.as_ref()? == self.name {
+            return Some(Right::Own);
+        }
+        let granted = self.names().filter_map(|name| job.grants.get(&name).copied()).max();
+        // A job's token acts on no one else's job.
+        let most = if self.is_job() { Right::Read } else { Right::Control };
+        granted.max(self.user.admin.then_some(most)).map(|right| right.min(most))
+    }
+
+    pub(crate) fn is_job(&self) -> bool {
+        matches!(self.proof, Proof::Job(_))
+    }
+}

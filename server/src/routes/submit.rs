@@ -1,0 +1,250 @@
+//! The routes that queue commands.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use xjob_aggregator::watch::MOST_RULES;
+use xjob_api::limits::{self, require};
+use xjob_api::{Ingredients, new_job_id, output_share};
+use xjob_expr::Rule;
+use xjob_node::{command_text, program_name};
+use xjob_schemas::{
+    After, Bytes, Demand, Environment, Indices, JobId, JobSubmitted, Nanos, Part, Recipe, SECOND,
+    Tracker, When,
+};
+use xjob_store::secret::SiteKey;
+
+use crate::admit::valid;
+use crate::http::{Call, Created, Json, NoQuery, refusal};
+use crate::hub::lock;
+
+const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const UMASK: u32 = 0o022;
+const LOG_BYTES: u64 = 64 << 20;
+const KEY_BYTES: usize = 255;
+
+/// What is left out or null has the default of `xjob submit`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Submission {
+    /// The program and its arguments. No shell reads them.
+    #[schemars(length(min = 1))]
+    command: Vec<String>,
+    name: Option<String>,
+    tags: Option<Vec<String>>,
+    /// A whole path; the account's home by default.
+    directory: Option<String>,
+    /// The job has no other variables but `PATH`, its account's and xjob's.
+    env: Option<BTreeMap<String, String>>,
+    cpus: Option<u32>,
+    memory_bytes: Option<i64>,
+    time_limit_s: Option<f64>,
+    retries: Option<u32>,
+    nodes: Option<u32>,
+    /// Such as `1-100`.
+    array: Option<String>,
+    /// One task for each, which gets it in `XJOB_LINE` and for any argument `{}`.
+    lines: Option<Vec<String>>,
+    concurrency: Option<u32>,
+    /// Jobs that must succeed first.
+    after: Option<Vec<String>>,
+    after_failure: Option<Vec<String>>,
+    after_any: Option<Vec<String>>,
+    rules: Option<Vec<String>>,
+    /// Regular expressions whose named groups are metrics, matched in the output or in `pattern_file`.
+    patterns: Option<Vec<String>>,
+    pattern_file: Option<String>,
+    interval_s: Option<f64>,
+    log_limit_bytes: Option<u64>,
+    kill_leftovers: Option<bool>,
+    tracker: Option<Tracker>,
+    process_counters: Option<bool>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Submitted {
+    id: JobId,
+}
+
+pub(super) fn nanos(seconds: f64) -> Nanos {
+    (seconds * SECOND as f64).round() as Nanos
+}
+
+fn bytes(text: String) -> Result<Bytes> {
+    valid(require(!text.contains('\0'), "no argument, path or variable can hold a NUL"))?;
+    Ok(Bytes(text.into()))
+}
+
+fn environment(mut variables: BTreeMap<String, String>) -> Result<Environment> {
+    valid(require(
+        variables.keys().all(|name| !name.is_empty() && !name.contains('=')),
+        "a variable's name cannot be empty or hold =",
+    ))?;
+    variables.entry("PATH".into()).or_insert_with(|| PATH.into());
+    variables.into_iter().map(|(name, value)| Ok((bytes(name)?, bytes(value)?))).collect()
+}
+
+/// Puts the command and its folder in both.
+fn place(
+    command: Vec<String>,
+    directory: Option<String>,
+    part: &mut Part,
+    recipe: &mut Recipe,
+) -> Result<()> {
+    valid(require(!command.is_empty(), "it has no command"))?;
+    part.command = command_text(&command.iter().map(OsString::from).collect::<Vec<_>>());
+    recipe.command = command.into_iter().map(bytes).collect::<Result<_>>()?;
+    if let Some(directory) = directory {
+        valid(require(directory.starts_with('/'), "directory must be a whole path"))?;
+        (part.directory, recipe.directory) = (directory.clone(), bytes(directory)?);
+    }
+    Ok(())
+}
+
+/// How it is to be watched.
+fn watching(job: &mut Submission) -> Result<Recipe> {
+    let (rules, patterns) =
+        (job.rules.take().unwrap_or_default(), job.patterns.take().unwrap_or_default());
+    let interval = job.interval_s.map_or(SECOND, nanos);
+    valid(require(limits::INTERVAL.contains(&interval), "interval_s must be from 0.01 to 3,600"))?;
+    valid(require(
+        rules.len() <= MOST_RULES && patterns.len() <= MOST_RULES,
+        &format!("a job can have at most {MOST_RULES} rules, and as many patterns"),
+    ))?;
+    valid(
+        rules
+            .iter()
+            .try_for_each(|rule| rule.parse::<Rule>().map(drop).map_err(|error| error.to_string())),
+    )?;
+    valid(patterns.iter().try_for_each(|text| limits::pattern(text).map(drop)))?;
+    Ok(Recipe {
+        umask: UMASK,
+        interval,
+        kill_leftovers: job.kill_leftovers == Some(true),
+        tracker: job.tracker.unwrap_or_default(),
+        process_counters: job.process_counters == Some(true),
+        rules,
+        patterns,
+        pattern_file: job.pattern_file.take().map(bytes).transpose()?,
+        ..Recipe::default()
+    })
+}
+
+fn id(call: &Call) -> Result<JobId> {
+    let Some(key) = call.header("idempotency-key") else { return Ok(new_job_id()) };
+    valid(require(
+        (1..=KEY_BYTES).contains(&key.len()),
+        "an idempotency key must have 1 to 255 bytes",
+    ))?;
+    // With no server there is no other user to hide it from.
+    Ok(call.hub().key().unwrap_or_else(|| SiteKey::new("")).keyed_job(&call.caller().name, key))
+}
+
+pub(super) fn submit(
+    call: &Call,
+    _: NoQuery,
+    Json(mut job): Json<Submission>,
+) -> Result<Created<Submitted>> {
+    let shapes = [job.nodes.is_some(), job.array.is_some(), job.lines.is_some()];
+    valid(require(
+        shapes.into_iter().filter(|&given| given).count() < 2,
+        "give only one of nodes, array and lines",
+    ))?;
+    valid(require(job.lines.as_ref().is_none_or(|lines| !lines.is_empty()), "lines is empty"))?;
+    let (id, mut recipe) = (id(call)?, watching(&mut job)?);
+    let array = job
+        .array
+        .as_deref()
+        .map(limits::array)
+        .transpose()
+        .map_err(|cause| refusal(400, format!("array: {cause}")))?;
+    let (array, concurrency) = array.unzip();
+    recipe.array =
+        array.or(job.lines.as_ref().map(|lines| Indices(vec![(1, lines.len() as u32, 1)])));
+    let mut main = Part {
+        count: recipe.array.as_ref().map_or(job.nodes.unwrap_or(1), |array| array.count() as u32),
+        one_per_node: recipe.array.is_none(),
+        demand: Demand {
+            cpus: job.cpus.unwrap_or(1),
+            memory_bytes: job.memory_bytes,
+            time_limit: job.time_limit_s.map(nanos),
+            retries: job.retries.unwrap_or(0),
+        },
+        ..Part::default()
+    };
+    recipe.output_bytes = output_share(job.log_limit_bytes.unwrap_or(LOG_BYTES), &main);
+    place(job.command, job.directory, &mut main, &mut recipe)?;
+    let mut spec = JobSubmitted {
+        name: job.name.unwrap_or_else(|| program_name(&main.command)),
+        tags: job.tags.unwrap_or_default(),
+        array: recipe.array.clone(),
+        concurrency: job.concurrency.or(concurrency.flatten()),
+        main,
+        ..JobSubmitted::default()
+    };
+    for (names, when) in
+        [(job.after, When::Success), (job.after_failure, When::Failure), (job.after_any, When::Any)]
+    {
+        let names = names.unwrap_or_default();
+        ensure!(
+            names.len() <= limits::MOST_AFTER,
+            refusal(400, "a job can come after at most 10,000 others")
+        );
+        spec.after
+            .extend(call.service.find(&names)?.into_iter().map(|job| After { job: job.id, when }));
+    }
+    valid(limits::check_submission(&spec))?;
+    let lines = job.lines.into_iter().flatten().map(bytes).collect::<Result<_>>()?;
+    lock(&call.guard.new_jobs).push(id);
+    call.service.submit(
+        id,
+        spec,
+        Ingredients { recipe, environment: environment(job.env.unwrap_or_default())?, lines },
+    )?;
+    Ok(Created(Submitted { id }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Spawn {
+    #[schemars(length(min = 1))]
+    command: Vec<String>,
+    /// The job's by default.
+    directory: Option<String>,
+    /// As for a submission.
+    env: Option<BTreeMap<String, String>>,
+    /// 1 by default, or with `one_per_node` one for each node that the job is on.
+    count: Option<u32>,
+    one_per_node: Option<bool>,
+    /// By default they share the job's.
+    cpus: Option<u32>,
+    memory_bytes: Option<i64>,
+    time_limit_s: Option<f64>,
+    retries: Option<u32>,
+}
+
+pub(super) fn spawn(call: &Call, _: NoQuery, Json(units): Json<Spawn>) -> Result<()> {
+    let (mut part, mut recipe) =
+        call.service.offshoot(call.job(), units.one_per_node == Some(true))?;
+    place(units.command, units.directory, &mut part, &mut recipe)?;
+    part.count = units.count.unwrap_or(part.count);
+    part.demand = Demand {
+        cpus: units.cpus.unwrap_or(0),
+        memory_bytes: units.memory_bytes,
+        time_limit: units.time_limit_s.map(nanos).or(part.demand.time_limit),
+        retries: units.retries.unwrap_or(part.demand.retries),
+    };
+    valid(limits::check_spawn(&part))?;
+    call.service.spawn(
+        call.job(),
+        part,
+        Ingredients {
+            recipe,
+            environment: environment(units.env.unwrap_or_default())?,
+            lines: Vec::new(),
+        },
+    )
+}

@@ -1,0 +1,64 @@
+//! Hashes, signatures and random words.
+
+use std::sync::Arc;
+
+use async_nats::rustls::crypto::CryptoProvider;
+use ring::rand::{SecureRandom, SystemRandom};
+use ring::{digest, hmac};
+use xjob_schemas::JobId;
+
+const JOB_TOKEN: &str = "xjob_job_";
+
+fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.flat_map(|digit| char::from_digit(digit.into(), 16)).collect()
+}
+
+/// SHA-256, in hexadecimal.
+pub fn hash(bytes: &[u8]) -> String {
+    hex(digest::digest(&digest::SHA256, bytes).as_ref())
+}
+
+/// In hexadecimal.
+pub fn random<const BYTES: usize>() -> String {
+    let mut bytes = [0; BYTES];
+    SystemRandom::new().fill(&mut bytes).expect("the kernel gives random bytes");
+    hex(&bytes)
+}
+
+#[expect(
+    deprecated,
+    reason = "it has no post-quantum key exchange, but is the one that the HTTP client has too"
+)]
+pub fn tls_provider() -> Arc<CryptoProvider> {
+    async_nats::rustls::crypto::ring::default_provider().into()
+}
+
+/// What a server and its agents share, and users do not have.
+#[derive(Clone)]
+pub struct SiteKey(hmac::Key);
+
+impl SiteKey {
+    pub fn new(secret: &str) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()))
+    }
+
+    pub fn job_token(&self, job: JobId) -> String {
+        format!(
+            "{JOB_TOKEN}{job}_{}",
+            hex(hmac::sign(&self.0, format!("job {job}").as_bytes()).as_ref())
+        )
+    }
+
+    pub fn job_of(&self, token: &str) -> Option<JobId> {
+        let job = token.strip_prefix(JOB_TOKEN)?.split_once('_')?.0.parse().ok()?;
+        // As hashes, so that the time that this takes says nothing of the right one.
+        (hash(token.as_bytes()) == hash(self.job_token(job).as_bytes())).then_some(job)
+    }
+
+    /// The job that a user's idempotency key stands for. No other user can tell it in advance.
+    pub fn keyed_job(&self, user: &str, key: &[u8]) -> JobId {
+        let tag = hmac::sign(&self.0, &[format!("key {user} ").as_bytes(), key].concat());
+        JobId::of_job(tag.as_ref()[..8].iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+    }
+}
