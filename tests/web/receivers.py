@@ -52,7 +52,7 @@ class Receiver:
                     self.end_headers()
                     self.wfile.write(body)
 
-            do_GET = do_POST
+            do_GET = do_CONNECT = do_POST
 
             def log_message(self, *_):
                 pass

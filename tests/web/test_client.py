@@ -293,3 +293,15 @@ def test_a_redirect_is_not_followed(mock):
     with pytest.raises(Refused, match="answers 307"):
         Server(mock.url, token="t").status("last")
     assert [request.path for request in mock.requests] == ["/v1/jobs/last/status"]
+
+
+def test_a_proxy_is_asked_for_a_tunnel_but_not_to_loopback(site, mock, monkeypatch):
+    monkeypatch.setenv("https_proxy", f"http://me:p%40ss@{mock.host}")
+    monkeypatch.setenv("no_proxy", "")
+    mock.answer = lambda _: 403
+    assert name_at(Server(site.url, token=site.token)) == ACCOUNT
+    with pytest.raises(Unreachable, match="403"):
+        name_at(Server("https://xjob.invalid:7427", token="t"))
+    (request,) = mock.requests
+    assert (request.path, request.headers["proxy-authorization"]) == ("xjob.invalid:7427", "Basic bWU6cEBzcw==")
+    assert "authorization" not in request.headers

@@ -1,0 +1,157 @@
+"""The OpenAPI document is valid, and schemathesis finds no 5xx and no answer that breaks it.
+
+No agent is alive while it runs, so no command that it makes up is run. No webhook or mail is allowed either.
+"""
+
+import json
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from conftest import ACCOUNT, DIES_WITH_PARENT, wait_for
+from deployment import Deployment
+from openapi_spec_validator import OpenAPIV31SpecValidator
+
+CALLER = "fuzzer"
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+# They need a job that runs, or somewhere to send notifications.
+OUT_OF_REACH = {
+    *("signal", "spawn", "add_rule", "remove_rule", "set_interval", "define_metric", "remove_metric", "push_value"),
+    *("set_step", "set_buffer", "remove_buffer", "drain_buffer", "subscribe", "unsubscribe"),
+}
+
+
+def operations(document: dict) -> list[dict]:
+    return [operation for methods in document["paths"].values() for operation in methods.values()]
+
+
+def test_the_document_is_valid(tmp_path):
+    with Deployment(tmp_path) as site:
+        site.launch()
+        document = site.admin.call("GET", "/openapi.json")
+    OpenAPIV31SpecValidator(document).validate()
+    names = [operation["operationId"] for operation in operations(document)]
+    assert len(names) == len(set(names)) > 50
+
+
+def populate(site: Deployment, is_admin: bool) -> tuple[dict, dict[str, list]]:
+    """The caller's credential, and values that mean something, by a parameter or field, or an operation and that."""
+    user = site.add_user(CALLER, admin=is_admin)
+    site.add_user("other", groups=["lab"])
+    own, agent = site.credential(CALLER), site.add_node()
+    watched = {"patterns": [r"loss=(?P<loss>\d+)"], "rules": ["loss > 3"]}
+    ended = [user.submit(["echo", "loss=5"], **watched), user.submit(["false"], array="1-2")]
+    assert [user.wait(job)["state"] for job in ended] == ["done", "failed"]
+    site.cli("run", "--quiet", "--name", "ran", "--", "true", token=own["secret"])
+    agent.terminate()
+    agent.wait()
+    wait_for(lambda: site.node("n1")["state"] == "left")
+    queued, spare = user.submit(["true"], **watched), user.submit(["true"])
+    jobs = [*ended, user.job("ran")["id"], queued, site.admin.submit(["true"])]
+    for job in jobs[:-1]:
+        user.call("PUT", f"/v1/jobs/{job}/grants/group:lab", {"right": "read"})
+    site.add_user("spare")
+    return own, {
+        **dict.fromkeys(["job", "first", "second"], jobs),
+        **{f"{name} job": [queued, *jobs] for name in ("update", "suspend", "resume")},
+        "cancel job": [spare, ended[0]],
+        "rerun job": ended[1:],
+        "user": [CALLER, "other"],
+        "set_user user": ["new"],
+        "remove_user user": ["spare"],
+        "credential": [site.credential(name)["id"] for name in (CALLER, "other")],
+        "to": ["group:lab", "user:other"],
+        "node": ["n1"],
+        "metric": ["loss", "cpu_s"],
+        "rule": ["loss > 3", "loss < 1 => signal USR1"],
+        "remove_rule rule": [rule["rule_id"] for rule in user.call("GET", f"/v1/jobs/{ended[0]}/rules")["rules"]],
+        "add_node_rule rule": ["silent => drain", "disk > 90%"],
+        "remove_node_rule rule": [site.admin.call("POST", "/v1/node-rules", {"rule": "disk full"})["id"]],
+        "signal first": [True, False],
+        "signal": ["USR1", "15"],
+        "since": ["2020-01-31T00:00:00Z"],
+        "budget": [["cpu=+10%"]],
+    }
+
+
+def record(**fields: dict) -> dict:
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+def calls_on_the_log(jobs: list[str]) -> dict:
+    """The document gives them only as bytes, which would never get past the decoder."""
+    stream, number = {"enum": ["events", "samples", "output"]}, {"type": "integer", "minimum": 0, "maximum": 2**64 - 1}
+    subjects = record(stream=stream, job={"enum": [None, *jobs]})
+    read = record(filter=subjects, after=number, wait_ms={"enum": [0]})
+    calls = {
+        "head": stream,
+        "read": read,
+        "newest": {"type": "array", "items": subjects},
+        "get_blob": {"type": "string"},
+    }
+    return {"anyOf": [{"enum": ["hello"]}, *(record(**{name: call}) for name, call in calls.items())]}
+
+
+def narrow(document: dict, values: dict[str, list]):
+    """Has positive cases use the values. Negative cases still send anything else."""
+
+    def choices(operation: dict, name: str, schema: dict) -> dict:
+        known = values.get(f"{operation['operationId']} {name}", values.get(name))
+        return {"enum": known} if known else schema
+
+    for operation in operations(document):
+        for parameter in operation.get("parameters", []):
+            parameter["schema"] = choices(operation, parameter["name"], parameter["schema"])
+        for kind, content in operation.get("requestBody", {}).get("content", {}).items():
+            if kind == "application/msgpack":
+                content["schema"] = calls_on_the_log(values["job"])
+            else:
+                body = document["components"]["schemas"][content["schema"]["$ref"].rpartition("/")[2]]
+                fields = {name: choices(operation, name, field) for name, field in body["properties"].items()}
+                content["schema"] = {**body, "properties": fields}
+
+
+def answers(site: Deployment) -> Counter:
+    """How many the server has given, by status and operation."""
+    rows = re.findall(r'code="(\d+)",operation="(\w+)"} (\d+)', site.admin.download("/metrics").decode())
+    return Counter({(int(code), name): int(count) for code, name, count in rows})
+
+
+@pytest.mark.parametrize("is_admin", [True, False], ids=["administrator", "user"])
+def test_schemathesis_finds_nothing(tmp_path, is_admin):
+    with Deployment(tmp_path) as site:
+        site.launch()
+        own, values = populate(site, is_admin)
+        document = site.admin.call("GET", "/openapi.json")
+        narrow(document, values)
+        (tmp_path / "openapi.json").write_text(json.dumps(document))
+        options = [f"--url={site.url}", f"--header=Authorization: Bearer {own['secret']}", f"--checks={CHECKS}"]
+        options += ["--phases=coverage,fuzzing", "--max-examples=10", "--seed=1", "--generation-database=none"]
+        options += [
+            "--suppress-health-check=all",
+            "--request-timeout=30",
+            "--no-shrink",
+            "--warnings=off",
+            "--no-color",
+        ]
+        (first,) = site.admin.call("GET", f"/v1/users/{ACCOUNT}/credentials")["credentials"]
+        variables = {
+            "SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py")),
+            "FUZZ_KEPT_USERS": f"{CALLER} {ACCOUNT}",
+            "FUZZ_KEPT_CREDENTIALS": f"{own['id']} {first['id']}",
+            "FUZZ_ENDED_FOR_GOOD": site.admin.job("ran")["id"],
+            "no_proxy": "*",
+        }
+        command = [*DIES_WITH_PARENT, Path(sys.executable).with_name("schemathesis"), "run", "openapi.json", *options]
+        before = answers(site)
+        ran = subprocess.run(command, cwd=tmp_path, env=site.environment("user", **variables), check=False)
+        assert ran.returncode == 0
+        answered = answers(site) - before
+    assert [(code, name) for code, name in answered if code >= 500 or code == 401] == []
+    succeeded = {name for code, name in answered if code < 300} - {"other"}
+    guarded = [operation for operation in operations(document) if "description" in operation]
+    allowed = {one["operationId"] for one in guarded if is_admin or one["description"] != "For administrators."}
+    assert succeeded - OUT_OF_REACH == allowed - OUT_OF_REACH
