@@ -6,7 +6,9 @@ use std::collections::hash_map::Entry;
 use anyhow::{Result, ensure};
 use xjob_aggregator::{JobState, SNAPSHOT_VERSION};
 use xjob_schemas::{DecodeError, Filter, JobId, Message, Metric, Nanos, Stream, seconds};
-use xjob_store::{Costs, Head, Location, Log, Position, Selection, Snapshot, Snapshots, Tally};
+use xjob_store::{
+    Costs, Head, Location, Log, Position, Reader, Selection, Snapshot, Snapshots, Tally,
+};
 
 use crate::index::{Index, after_link, decode, tag_link};
 
@@ -76,7 +78,7 @@ impl Index for Catalog {
 impl Catalog {
     /// Snapshots only save time, so where their file cannot be used they are kept in memory.
     pub(crate) fn current(location: &Location, log: &dyn Log) -> Result<Self> {
-        let catch_up = |catalog: Self| catalog.catch_up(log).map(|()| catalog);
+        let catch_up = |catalog: Self| catalog.catch_up(log, &mut None).map(|()| catalog);
         // The file may be readable and yet not take an update, on a full or read-only disk.
         Self::open(location).and_then(catch_up).or_else(|_| catch_up(Self(Snapshots::in_memory())))
     }
@@ -105,7 +107,12 @@ impl Catalog {
     }
 
     /// Each page of events is one transaction. If a rival gets one in first, its work stands.
-    pub fn catch_up(&self, log: &dyn Log) -> Result<()> {
+    /// `kept` has a reader and its place between calls, since a new one costs NATS much more than a read.
+    pub fn catch_up<'a>(
+        &self,
+        log: &'a dyn Log,
+        kept: &mut Option<(Box<dyn Reader + 'a>, Head)>,
+    ) -> Result<()> {
         // The cursor is read first: one that is then past the head means that the log went back.
         let (mut cursor, head) = (self.0.cursor()?, log.head(Stream::Events)?);
         if cursor.identity != head.identity || cursor.last > head.last {
@@ -113,25 +120,23 @@ impl Catalog {
             cursor = self.0.cursor()?;
         }
         while cursor.last < head.last {
-            let mut reader = log.read(Filter::stream(Stream::Events), cursor.last)?;
-            loop {
-                let entries = reader.next(xjob_node::replay::LAG)?;
-                let Some(last) = entries.last().map(|entry| entry.position) else {
-                    // Limits that an administrator has set may have emptied the stream.
-                    let newest = log.newest(&[Filter::stream(Stream::Events)])?.remove(0);
-                    ensure!(
-                        newest.is_none_or(|entry| entry.position <= cursor.last),
-                        xjob_store::Error::Lagging
-                    );
-                    return Ok(());
-                };
-                let to = Head { last, ..head.clone() };
-                self.0.advance(&cursor, &to, self.fold(&entries)?)?;
-                cursor = self.0.cursor()?;
-                if cursor != to || cursor.last >= head.last {
-                    break;
-                }
-            }
+            let mut reader = match kept.take() {
+                Some((reader, place)) if place == cursor => reader,
+                _ => log.read(Filter::stream(Stream::Events), cursor.last)?,
+            };
+            let entries = reader.next(xjob_node::replay::LAG)?;
+            let Some(last) = entries.last().map(|entry| entry.position) else {
+                // Limits that an administrator has set may have emptied the stream.
+                let newest = log.newest(&[Filter::stream(Stream::Events)])?.remove(0);
+                ensure!(
+                    newest.is_none_or(|entry| entry.position <= cursor.last),
+                    xjob_store::Error::Lagging
+                );
+                return Ok(());
+            };
+            let to = Head { last, ..head.clone() };
+            self.0.advance(&cursor, &to, self.fold(&entries)?)?;
+            (cursor, *kept) = (self.0.cursor()?, Some((reader, to)));
         }
         Ok(())
     }

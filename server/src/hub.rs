@@ -1,7 +1,7 @@
 //! What all requests share: the whole log, the catalog of jobs and the directory of users.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use xjob_aggregator::{Directory, JobState};
 use xjob_api::{Catalog, Service};
@@ -16,6 +16,7 @@ use crate::config::Config;
 use crate::notify::Queue;
 use crate::quota::Quotas;
 use crate::routes::Meters;
+use crate::turns::Turns;
 
 const IDLE_CATALOGS: usize = 16;
 const BLOBS_KNOWN: usize = 10_000;
@@ -34,14 +35,6 @@ pub(crate) enum Mode {
     Alone(String),
 }
 
-/// Requests that come while the catalog is catching up share the next time that it does.
-#[derive(Default)]
-struct Turns {
-    begun: u64,
-    done: u64,
-    failure: Option<String>,
-}
-
 pub(crate) struct Hub {
     pub log: Arc<dyn Log>,
     pub location: Location,
@@ -56,7 +49,7 @@ pub(crate) struct Hub {
     reading: Mutex<()>,
     changing: Mutex<()>,
     catalogs: Mutex<Vec<Catalog>>,
-    turns: (Mutex<Turns>, Condvar),
+    pub turns: Turns,
     /// With the identity of the log that has them.
     blobs: Mutex<(String, HashSet<String>)>,
 }
@@ -83,7 +76,17 @@ impl Hub {
             turns: Default::default(),
             blobs: Mutex::default(),
         };
-        hub.sync().and_then(|()| hub.read_directory()).map(|()| hub.into())
+        let hub = Arc::new(hub);
+        let own = hub.clone();
+        let follow = move || {
+            let mut reader = None;
+            own.turns.serve(|| own.catalog(|catalog| catalog.catch_up(&*own.log, &mut reader)))
+        };
+        std::thread::Builder::new()
+            .name("catalog".into())
+            .spawn(follow)
+            .map_err(|error| Error::Setting(format!("cannot start a thread: {error}")))?;
+        hub.sync().and_then(|()| hub.read_directory()).map(|()| hub)
     }
 
     pub(crate) fn catalog<T>(&self, work: impl FnOnce(&Catalog) -> anyhow::Result<T>) -> Result<T> {
@@ -98,26 +101,8 @@ impl Hub {
         done.map_err(|error| Error::Server(format!("{error:#}")))
     }
 
-    /// Afterwards the catalog has all that the log had when this was called.
     pub(crate) fn sync(&self) -> Result<()> {
-        let (turns, changed) = &self.turns;
-        let state = lock(turns);
-        let wanted = state.begun + 1;
-        let is_busy = |state: &mut Turns| state.done < wanted && state.begun > state.done;
-        let mut state = changed.wait_while(state, is_busy).unwrap_or_else(PoisonError::into_inner);
-        if state.done < wanted {
-            state.begun += 1;
-            drop(state);
-            let catch_up = || self.catalog(|catalog| catalog.catch_up(&*self.log));
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(catch_up));
-            let failure = outcome.map_or(Some("the catalog is damaged".into()), |outcome| {
-                outcome.err().map(|error| error.to_string())
-            });
-            state = lock(turns);
-            (state.done, state.failure) = (state.begun, failure);
-            changed.notify_all();
-        }
-        state.failure.clone().map_or(Ok(()), |cause| Err(Error::Server(cause)))
+        self.turns.wait()
     }
 
     /// As the catalog has it, if that is `enough`; else as the log has it.

@@ -14,6 +14,7 @@ mod notify;
 mod quota;
 mod routes;
 mod start;
+mod turns;
 
 pub use config::{Config, Overrides};
 pub use start::{Addresses, Site, serve_ui};

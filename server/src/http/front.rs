@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{self, HeaderValue};
@@ -22,6 +22,7 @@ use crate::quota::Hold;
 
 const BODY_BYTES: usize = 2 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
+const HEALTH_TIME: Duration = Duration::from_secs(2);
 const HEADERS: [(header::HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
@@ -126,6 +127,11 @@ impl Front {
         let parameters = parameters.collect();
         let caller = self.authenticate(&head, peer).await?;
         self.hub.quotas.count_request(&caller.name)?;
+        if let (Some(job), "status", None) = (found.params.get("job"), route.name, head.uri.query())
+            && let Some(status) = crate::routes::quick_status(&self.hub, &caller, job).await?
+        {
+            return Ok(text("application/json", serde_json::to_vec(&status)?));
+        }
         let ticket = self.hub.quotas.hold(Hold::Request, &caller.name)?;
         let (body, listener) = (read(body).await?, Arc::new(()));
         let call =
@@ -154,8 +160,8 @@ impl Front {
         }
         Some(async move {
             if let Some(hub) = checked {
-                blocking(move || hub.sync().map_err(|_| refusal(503, "the log cannot be read")))
-                    .await?;
+                let synced = tokio::time::timeout(HEALTH_TIME, hub.turns.wait_async()).await;
+                ensure!(matches!(synced, Ok(Ok(()))), refusal(503, "the log cannot be read"));
             }
             Ok(response)
         })

@@ -23,7 +23,7 @@ use super::{Call, refusal};
 use crate::quota::{Hold, Ticket};
 
 /// How many pieces wait for a slow reader. Then only the thread that serves that reader waits.
-const BACKLOG: usize = 16;
+const BACKLOG: usize = 8;
 const PIECE_BYTES: u64 = 64 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 

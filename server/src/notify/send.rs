@@ -85,7 +85,7 @@ fn post(hub: &Hub, webhook: &Webhook, letter: &Letter) -> Result<()> {
     Ok(())
 }
 
-/// The subject and the text. No user's text can start a line of either.
+/// The subject and the text. No user's text can start a line of either, or an encoded word in the subject.
 fn prose(body: &Value) -> (String, String) {
     let word = |value: &Value| {
         value
@@ -115,7 +115,7 @@ fn prose(body: &Value) -> (String, String) {
         .filter(|(_, value)| !value.is_null())
         .map(|(label, value)| format!("{label}: {}\n", word(value)))
         .collect();
-    (format!("[xjob] {subject}"), format!("{subject}\n\n{lines}"))
+    (format!("[xjob] {}", subject.replace("=?", "= ?")), format!("{subject}\n\n{lines}"))
 }
 
 fn mail(config: &Config, address: Option<&str>, letter: &Letter) -> Result<()> {

@@ -19,7 +19,9 @@ use xjob_schemas::{Nanos, Right};
 use xjob_store::Selection;
 
 use crate::admit::valid;
+use crate::caller::Caller;
 use crate::http::{Call, Download, Json, NoQuery, refusal};
+use crate::hub::Hub;
 use crate::quota::Hold;
 
 #[derive(Deserialize, JsonSchema)]
@@ -115,6 +117,21 @@ pub(super) fn show(call: &Call, Show { detail, threads }: Show, (): ()) -> Resul
 
 pub(super) fn status(call: &Call, _: NoQuery, (): ()) -> Result<Json<StatusView>> {
     Ok(Json(StatusView::new(call.job())))
+}
+
+/// The same with no thread of its own, for the request that programs repeat most. `None` if the catalog alone does not tell.
+pub(crate) async fn quick_status(
+    hub: &Hub,
+    caller: &Caller,
+    job: &str,
+) -> Result<Option<StatusView>> {
+    let (Ok(id), false) = (job.parse(), hub.location.is_embedded()) else { return Ok(None) };
+    hub.turns.wait_async().await?;
+    let job = hub.catalog(|catalog| catalog.get(id))?.filter(|job| caller.right_to(job).is_some());
+    Ok(job
+        .filter(|job| job.plan.is_some() || job.status(xjob_node::now()).has_ended())
+        .as_ref()
+        .map(StatusView::new))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -18,6 +18,7 @@ use xjob_schemas::Right::{Control, Own, Read};
 pub(crate) use self::prometheus::Meters;
 use crate::http::Access::{Admin, Job, Oneself, Person, Sharer, User};
 use crate::http::Route;
+pub(crate) use jobs::quick_status;
 pub(crate) use users::new_token;
 
 macro_rules! routes {
