@@ -17,6 +17,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 XJOB = Path(os.environ.get("XJOB", REPOSITORY / "target/debug/xjob")).resolve()
 ACCOUNT = getpass.getuser()
 PATIENCE_S = 60
+VIEWPORT = {"width": 1280, "height": 1000}
 DIES_WITH_PARENT = ["setpriv", "--pdeathsig", "TERM"]
 
 
@@ -195,24 +196,27 @@ def known(tmp_path_factory) -> Path:
 
 
 @pytest.fixture(scope="session")
-def browser():
+def window():
+    """Chromium's, shared because a new one takes seconds. Each service has a port, and so a storage, of its own."""
     from playwright.sync_api import expect, sync_playwright
 
     chromium = shutil.which("chromium")
     assert chromium, "chromium is not on PATH"
     expect.set_options(timeout=PATIENCE_S * 1000 / 2)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        context = playwright.chromium.launch(executable_path=chromium).new_context(viewport=VIEWPORT)
+        context.new_page()  # Keeps it open between tests.
+        yield context
 
 
 @pytest.fixture
-def page(browser):
+def page(window):
     """A tab that fails the test on an error in its console, or a request to another origin than the page's own.
 
     Chromium logs each refused request as an error. A test adds the statuses that it provokes to `page.refusals`.
     """
-    context = browser.new_context(viewport={"width": 1280, "height": 1000})
-    page = context.new_page()
+    window.set_offline(False)
+    page = window.new_page()
     page.refusals = set()
     page.requested = []
     errors = []
@@ -220,7 +224,7 @@ def page(browser):
     page.on("pageerror", lambda error: errors.append(error.stack))
     page.on("request", lambda request: page.requested.append(request.url))
     yield page
-    context.close()
+    page.close()
     assert [error for error in errors if not any(f"status of {status}" in error for status in page.refusals)] == []
     assert len({tuple(url.removeprefix("blob:").split("/")[:3]) for url in page.requested}) <= 1, page.requested
 
