@@ -19,6 +19,8 @@ use crate::{Clock, Pid};
 
 /// A child of `vfork` has called `exec` well within this time.
 const VFORK_TIME: Nanos = 30 * MILLISECOND;
+/// How much later than the record of its fork `/proc` may date a process.
+const START_ERROR: Nanos = 100 * MILLISECOND;
 
 /// What is kept about a process between looks.
 #[derive(Default)]
@@ -166,7 +168,12 @@ impl Sampler {
             process.series.values.raise(Metric::CPU, cpu);
             return true;
         };
-        if *process.watch.start_ticks.get_or_insert(stat.starttime) != stat.starttime {
+        // If the record of its exit was lost, its pid may have been reused before it was ever read.
+        let is_younger = self.searching
+            && process.watch.start_ticks.is_none()
+            && self.started(&stat) > process.record.started + START_ERROR;
+        if is_younger || *process.watch.start_ticks.get_or_insert(stat.starttime) != stat.starttime
+        {
             // Its parent has been read already, and may not move again.
             if self.searching
                 && (stat.ppid as Pid == std::process::id() || tree.find(stat.ppid as Pid).is_some())
@@ -326,5 +333,25 @@ impl Sampler {
         }
         watch.memory.set_resident(resident);
         had_io
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_is_younger_than_its_record_is_another() {
+        let mut child =
+            std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let (clock, pid) = (Clock::start(), child.id());
+        let is_gone = |recorded| {
+            let mut tree = Tree::new(std::process::id(), pid, vec!["earlier".into()], recorded);
+            Sampler::new(Proc::at("/proc"), clock, pid, true)
+                .look(&mut tree, clock.now())
+                .contains(&ROOT)
+        };
+        assert_eq!([clock.now(), clock.now() - 60_000 * MILLISECOND].map(is_gone), [false, true]);
+        child.wait().unwrap();
     }
 }

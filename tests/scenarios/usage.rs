@@ -41,7 +41,7 @@ fn bad_usage_is_refused_before_anything_runs() {
         ("--name ''", "1 to 255 bytes"),
         ("--name last", "means the newest job"),
         ("--intervall 1s", "--interval"),
-        ("--trace t.txt", ".prv, .arrow, .parquet or .pftrace"),
+        ("--trace t.txt", ".prv, .arrow, .parquet, .pftrace or .html"),
         ("--trace closed/t.prv", "cannot write \"closed/t.prv\": Permission denied"),
         ("--trace taken.prv", "taken.pcf\": Is a directory"),
         ("--on 'loss < low => cancel'", "expected a number at column 8: loss < [here]low"),
