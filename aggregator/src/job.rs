@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use xjob_schemas::{
-    Body, JobCreated, JobId, JobSubmitted, MANAGER, Message, Metric, Nanos, Right, Tracking,
-    UnitEnded, UnitId, UnitStarted, WriterId,
+    Body, Firing, JobCreated, JobId, JobSubmitted, MANAGER, Message, Metric, Nanos, Right,
+    Tracking, UnitEnded, UnitId, UnitStarted, WriterId,
 };
 
 use crate::{Plan, Sequence, Status, Usage};
@@ -14,6 +14,12 @@ use crate::{Plan, Sequence, Status, Usage};
 pub const SNAPSHOT_VERSION: u32 = 4;
 /// How many of an array's units that have ended are kept whole by [`JobState::compact`].
 const ENDED_KEPT: usize = 32;
+/// No supervisor comes near these. They bound what a user who writes in its place can make a state hold.
+const MOST_TAGS: usize = 1024;
+const MOST_CAVEATS: usize = 32;
+const MOST_RULE_IDS: usize = 10_000;
+const RULE_ID_BYTES: usize = 64;
+const TEXT_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobState {
@@ -126,9 +132,35 @@ impl JobState {
         if self.has_retired(message) || !self.sequence.admit(message) {
             return false;
         }
-        self.apply_to_units(message, stored);
-        self.apply_to_plan(message);
+        if self.has_room_for(message) {
+            self.apply_to_units(message, stored);
+            self.apply_to_plan(message);
+        } else {
+            self.skipped += 1;
+        }
         true
+    }
+
+    fn has_room_for(&self, message: &Message) -> bool {
+        let unit = self.units.get(&message.unit);
+        let (id, text) = match &message.body {
+            Body::TrackingDegraded { reason, .. } => {
+                return reason.len() <= TEXT_BYTES
+                    && unit.is_none_or(|unit| unit.caveats.len() < MOST_CAVEATS);
+            }
+            Body::RuleAdded { rule_id, rule: text }
+            | Body::ActionDone { rule_id, detail: text, .. } => (rule_id, text),
+            Body::RuleRemoved { rule_id } | Body::RuleFired(Firing { rule_id, .. }) => {
+                (rule_id, rule_id)
+            }
+            _ => return true,
+        };
+        let known = unit
+            .map_or(0, |unit| unit.rules.len())
+            .max(self.plan.as_ref().map_or(0, |plan| plan.rules.len()));
+        id.len() <= RULE_ID_BYTES
+            && text.len() <= TEXT_BYTES
+            && (known < MOST_RULE_IDS || unit.is_some_and(|unit| unit.rules.contains_key(id)))
     }
 
     fn has_retired(&self, Message { unit, writer, body, .. }: &Message) -> bool {
@@ -299,7 +331,7 @@ impl JobState {
         });
         spec.units = spec.units.or(joined.units);
         for tag in &joined.tags {
-            if !spec.tags.contains(tag) {
+            if spec.tags.len() < MOST_TAGS && !spec.tags.contains(tag) {
                 spec.tags.push(tag.clone());
             }
         }

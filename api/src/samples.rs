@@ -68,6 +68,21 @@ pub(crate) fn read(log: &dyn Log, job: &JobState, detail: Detail) -> Result<Fold
     Ok(folds)
 }
 
+/// Every process that there was, without reading what the job has pushed, which may be far more.
+pub(crate) fn processes(log: &dyn Log, job: &JobState) -> Result<Folds> {
+    let mut folds: Folds =
+        job.units.iter().map(|(&id, unit)| (id, UnitFold::new(unit.writer))).collect();
+    for found in replay::messages(
+        log,
+        Filter::job(Stream::Samples, job.id).about(Topic::Process),
+        Position::START,
+    )? {
+        let (message, _) = found?;
+        folds.get_mut(&message.unit).map(|fold| fold.skip_to(&message));
+    }
+    Ok(folds)
+}
+
 /// Most messages are a unit's totals, of which only the last counts, so the others are not fetched.
 fn read_changes(log: &dyn Log, job: JobId, after: Position, folds: &mut Folds) -> Result<()> {
     let totals = |&unit| Filter::unit(Stream::Samples, job, unit).about(Topic::Unit);

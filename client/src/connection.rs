@@ -65,12 +65,24 @@ pub fn is_loopback(host: &str) -> bool {
         || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-fn tls(fragment: &str, identity: Option<&str>) -> Result<TlsConfig, &'static str> {
+/// Those that this host trusts, which may include an institution's own.
+#[doc(hidden)]
+pub fn host_authorities() -> RootCerts {
+    rustls_native_certs::load_native_certs()
+        .certs
+        .iter()
+        .map(|der| Certificate::from_der(der).to_owned())
+        .into()
+}
+
+fn tls(is_used: bool, fragment: &str, identity: Option<&str>) -> Result<TlsConfig, &'static str> {
     let mut config = TlsConfig::builder();
     if let Some(authority) = fragment.strip_prefix("ca=") {
         let der = URL_SAFE_NO_PAD.decode(authority).map_err(|_| "what follows #ca= is damaged")?;
         config =
             config.root_certs(RootCerts::new_with_certs(&[Certificate::from_der(&der).to_owned()]));
+    } else if is_used {
+        config = config.root_certs(host_authorities());
     }
     if let Some(pem) = identity.map(str::as_bytes) {
         let pair = Certificate::from_pem(pem)
@@ -105,7 +117,10 @@ impl Server {
             return Err(wrong("the token has characters that no token has"));
         }
         let config = ureq::Agent::config_builder()
-            .tls_config(tls(fragment, login.certificate.as_deref()).map_err(wrong)?)
+            .tls_config(
+                tls(uri.scheme_str() == Some("https"), fragment, login.certificate.as_deref())
+                    .map_err(wrong)?,
+            )
             .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback(host)))
             .http_status_as_error(false)
             .max_redirects(0)
@@ -213,7 +228,11 @@ impl Server {
 
     pub(crate) fn unreachable(&self, cause: impl std::fmt::Display) -> Error {
         let cause = cause.to_string();
-        let cause = cause.trim_start_matches("io: ");
+        let cause = if cause.contains("close_notify") {
+            "it closed the connection"
+        } else {
+            cause.trim_start_matches("io: ")
+        };
         if cause.contains("ertificate") {
             let advice = "use the whole URL that its administrator gave, with any #ca=";
             Error::Setting(format!(

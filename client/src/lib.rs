@@ -24,7 +24,7 @@ mod login;
 mod program;
 mod stream;
 
-pub use connection::{Error, Server, is_loopback};
+pub use connection::{Error, Server, host_authorities, is_loopback};
 pub use jobs::{Job, State, Status, Submission};
 pub use login::{Login, home};
 pub use program::{Client, Firing, Firings, Value};

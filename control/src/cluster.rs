@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use xjob_aggregator::{JobState, Placed, Plan};
-use xjob_schemas::{Body, Decision, JobId, MANAGER, Message, Nanos, NodeJoined, UnitId, WriterId};
+use xjob_schemas::{
+    Body, Decision, DirectoryChange, JobId, MANAGER, Message, Nanos, NodeJoined, UnitId, User,
+    WriterId,
+};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Cluster {
@@ -15,6 +18,8 @@ pub struct Cluster {
     wanted: BTreeSet<JobId>,
     pub nodes: BTreeMap<String, Node>,
     names: HashMap<JobId, String>,
+    /// A server's, for the nodes that each has an account on.
+    pub(crate) users: HashMap<String, User>,
     /// The number of the last round, and whose it was.
     pub(crate) round: u64,
     pub(crate) decider: WriterId,
@@ -76,6 +81,12 @@ impl Cluster {
                 node.spec.holding.sort_unstable();
                 // It is ahead if the log has lost orders that it had acknowledged.
                 node.orders = node.orders.max(spec.through);
+            }
+            Body::DirectoryChanged(DirectoryChange::UserSet { name, user }) => {
+                _ = self.users.insert(name.clone(), user.clone())
+            }
+            Body::DirectoryChanged(DirectoryChange::UserRemoved { name }) => {
+                _ = self.users.remove(name)
             }
             Body::JobSubmitted(_) if !self.arrivals.contains_key(job) => {
                 self.admit(JobState::new(*job))

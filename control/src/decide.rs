@@ -9,6 +9,9 @@ use crate::place::Floor;
 use crate::round::Round;
 use crate::{Cluster, Manager};
 
+/// So that an order always fits in a round, whatever a job's units have written.
+const MOST_FIRED: usize = 1000;
+
 pub(crate) fn decide(cluster: &Cluster, manager: &Manager) -> Round {
     let mut round = Round::default();
     for node in cluster.nodes.values().filter(|node| !node.silent && manager.is_overdue(node)) {
@@ -95,7 +98,10 @@ fn hand_over(cluster: &Cluster, job: &JobState, plan: &Plan, round: &mut Round) 
     let rules = job.units.range(plan.first_unit..).flat_map(|(_, unit)| &unit.rules);
     let fired: BTreeSet<_> =
         rules.filter(|(_, rule)| rule.firings > 0).map(|(id, _)| id.clone()).collect();
-    let request = Request::Lead { since: plan.led_until, fired: fired.into_iter().collect() };
+    let request = Request::Lead {
+        since: plan.led_until,
+        fired: fired.into_iter().take(MOST_FIRED).collect(),
+    };
     round.about(job, unit, Body::UnitLeads {});
     round.order(
         node,

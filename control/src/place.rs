@@ -6,7 +6,7 @@ use std::ops::Range;
 use xjob_aggregator::{JobState, Plan};
 use xjob_schemas::{
     Attempt, Body, Demand, Launch, MILLISECOND, Nanos, Obstacle, Part, Placement, Rank, SECOND,
-    Slot, Terms, UnitId,
+    Slot, Terms, UnitId, User,
 };
 
 use crate::round::Round;
@@ -38,6 +38,7 @@ impl Room<'_> {
 }
 
 pub(crate) struct Floor<'a> {
+    users: &'a HashMap<String, User>,
     manager: &'a Manager,
     /// In order of their names.
     rooms: Vec<Room<'a>>,
@@ -53,9 +54,17 @@ pub(crate) struct Floor<'a> {
 struct Guest<'a> {
     job: &'a JobState,
     plan: &'a Plan,
+    /// Its owner, if that is a server's user with mappings. For any other the agent decides.
+    user: Option<&'a User>,
     next_unit: UnitId,
     /// How many units it has in each room.
     units: HashMap<usize, u32>,
+}
+
+impl Guest<'_> {
+    fn has_account(&self, room: &Room) -> bool {
+        self.user.is_none_or(|user| user.account_on(&room.node.spec.name).is_some())
+    }
 }
 
 impl<'a> Floor<'a> {
@@ -73,6 +82,7 @@ impl<'a> Floor<'a> {
             }
         };
         let mut floor = Self {
+            users: &cluster.users,
             manager,
             rooms: cluster.nodes.values().map(room).collect(),
             last: 0,
@@ -96,7 +106,8 @@ impl<'a> Floor<'a> {
         plan: &Plan,
         round: &mut Round,
     ) -> Option<(Obstacle, String)> {
-        let mut guest = Guest { job, plan, next_unit: plan.next_unit, units: HashMap::new() };
+        let user = self.users.get(&plan.spec.owner).filter(|user| !user.accounts.is_empty());
+        let mut guest = Guest { job, plan, user, next_unit: plan.next_unit, units: HashMap::new() };
         for index in plan.live.values().filter_map(|placed| self.index(&placed.node)) {
             *guest.units.entry(index).or_default() += 1;
         }
@@ -217,7 +228,10 @@ impl<'a> Floor<'a> {
             let cpus = Self::cpus_needed(guest, index, demand);
             let has_space = (cpus == 0 || (cpus <= room.cpus && !room.kept))
                 && demand.memory_bytes.is_none_or(|bytes| bytes <= room.memory_bytes);
-            if !(room.is_usable() || (room.up && cpus == 0)) || !has_space || taken.contains(&index)
+            if !(room.is_usable() || (room.up && cpus == 0))
+                || !has_space
+                || taken.contains(&index)
+                || !guest.has_account(room)
             {
                 continue;
             }
@@ -305,10 +319,14 @@ impl<'a> Floor<'a> {
     /// Why there are not `count` rooms with space.
     fn hindrance(&mut self, guest: &Guest, demand: Demand, count: usize) -> (Obstacle, String) {
         let is_large = |room: &&mut Room| {
-            demand.cpus <= room.node.spec.cpus
+            guest.has_account(room)
+                && demand.cpus <= room.node.spec.cpus
                 && demand.memory_bytes.is_none_or(|bytes| bytes <= room.node.spec.memory_bytes)
         };
-        let (known, needs) = (self.rooms.len(), needs(demand, count));
+        let (known, mut needs) = (self.rooms.len(), needs(demand, count));
+        if !self.rooms.iter().all(|room| guest.has_account(room)) {
+            needs += &format!(" where {} has an account", guest.plan.spec.owner);
+        }
         let mut rooms: Vec<_> = self.rooms.iter_mut().filter(is_large).collect();
         let large = rooms.len();
         rooms.retain(|room| room.is_usable());

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use xjob_aggregator::{JobState, UnitState};
 use xjob_expr::{Action, Rule};
 use xjob_schemas::{
@@ -33,11 +33,13 @@ pub fn ask_unit(
     let is_webhook = |text: &str| {
         text.parse().is_ok_and(|rule: Rule| matches!(rule.action, Some(Action::Webhook(_))))
     };
-    ensure!(
-        !matches!(request, Request::AddRule { text } if is_webhook(text)),
-        "a webhook's address is kept out of the log, so add this rule on {:?}, where unit {unit} runs",
-        state.spec.node
-    );
+    if matches!(request, Request::AddRule { text } if is_webhook(text)) {
+        let here = format!("add this rule on {:?}, where unit {unit} runs", state.spec.node);
+        bail!(
+            "a webhook's address is kept out of the log, so {}",
+            if has_agent { "give this rule to `submit --on`" } else { &here }
+        );
+    }
     let ends = |payload: &[u8]| {
         Message::decode(payload)
             .is_ok_and(|message| matches!(message.body, Body::UnitEnded(_) | Body::UnitLost(_)))

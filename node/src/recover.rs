@@ -11,7 +11,7 @@ use xjob_schemas::{
     Body, Filter, JobId, LiveProcess, MILLISECOND, Message, Nanos, Stream, Topic, UnitEnded,
     UnitId, socket_name,
 };
-use xjob_store::{Location, Log, Record, Result, SpoolFolder, SpoolName};
+use xjob_store::{Location, Log, MAX_PAYLOAD, Record, Result, SpoolFolder, SpoolName};
 
 use crate::{limits, local, now, replay};
 
@@ -44,8 +44,14 @@ fn recover_one(spools: &SpoolFolder, name: SpoolName, log: &dyn Log) -> Result<(
 }
 
 fn claim_lost(log: &dyn Log, job: JobId, unit: UnitId, report: UnitEnded) -> Result<()> {
-    let message = Message::lone(job, unit, fastrand::u64(1..), now(), Body::UnitLost(report));
-    log.claim(&Record::from(&message)).map(drop)
+    let record = |report| {
+        Record::from(&Message::lone(job, unit, fastrand::u64(1..), now(), Body::UnitLost(report)))
+    };
+    // The report is made of what the job's account could write, and the loss must be recorded whatever that was.
+    let record = Some(record(report))
+        .filter(|whole| whole.payload.len() <= MAX_PAYLOAD)
+        .unwrap_or_else(|| record(UnitEnded::default()));
+    log.claim(&record).map(drop)
 }
 
 /// For a submitted unit whose supervisor has exited, and whose spool is in the log. If it has not
@@ -66,14 +72,18 @@ pub(crate) fn abandon(log: &dyn Log, job: JobId, unit: UnitId, account: Option<u
     for LiveProcess { record, .. } in fold.iter().flat_map(UnitFold::living) {
         if process_start(record.pid)
             .is_some_and(|start| start.abs_diff(record.started) < SAME_START as u64)
-            && account.is_none_or(|account| real_uid(record.pid) == Some(account))
         {
-            let _ = kill(nix::unistd::Pid::from_raw(record.pid as i32), Signal::SIGKILL);
+            kill_own(record.pid, account);
         }
     }
-    kill_strays(job, unit);
+    kill_strays(job, unit, account);
     let report = fold.zip(started).map(|(fold, (_, time))| fold.report(time));
     claim_lost(log, job, unit, report.unwrap_or_default())
+}
+
+fn kill_own(pid: u32, account: Option<u32>) -> bool {
+    account.is_none_or(|account| real_uid(pid) == Some(account))
+        && kill(nix::unistd::Pid::from_raw(pid as i32), Signal::SIGKILL).is_ok()
 }
 
 pub(crate) fn real_uid(pid: u32) -> Option<u32> {
@@ -88,10 +98,10 @@ pub(crate) fn real_uid(pid: u32) -> Option<u32> {
 }
 
 /// Those that the log has not heard of are known by the socket in their environment.
-fn kill_strays(job: JobId, unit: UnitId) {
+fn kill_strays(job: JobId, unit: UnitId, account: Option<u32>) {
     let socket = socket_name(job, unit, 0);
     let mark = format!("{}={}", crate::SOCKET_VARIABLE, socket.trim_end_matches('0'));
-    let is_stray = |pid: &i32| {
+    let is_stray = |pid: &u32| {
         let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         environment.split(|&byte| byte == 0).any(|variable| variable.starts_with(mark.as_bytes()))
     };
@@ -99,11 +109,7 @@ fn kill_strays(job: JobId, unit: UnitId) {
         let names = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let strays =
             names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_stray);
-        if strays
-            .filter(|&pid| kill(nix::unistd::Pid::from_raw(pid), Signal::SIGKILL).is_ok())
-            .count()
-            == 0
-        {
+        if strays.filter(|&pid| kill_own(pid, account)).count() == 0 {
             break;
         }
         std::thread::sleep(Duration::from_millis(20));

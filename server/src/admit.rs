@@ -204,7 +204,10 @@ impl Guard {
             users.values().any(|user| user.groups.contains(name))
         };
         match right {
-            Some(_) if !is_known => Err(Error::refused(404, format!("there is no {kind} {name}"))),
+            Some(_) if !is_known => Err(Error::refused(
+                404,
+                format!("there is no {kind} {name}; a grant is to a user's name, or to group:NAME"),
+            )),
             Some(_) => valid(limits::require(
                 job.grants.len() < MOST_GRANTS,
                 "a job can have at most 256 grants",

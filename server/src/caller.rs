@@ -2,7 +2,7 @@
 
 use xjob_aggregator::{Directory, JobState};
 use xjob_api::limits::{Checked, require};
-use xjob_schemas::{JobId, Right, User};
+use xjob_schemas::{JobId, Right, UnitId, User};
 
 const NAME_BYTES: usize = 64;
 
@@ -10,8 +10,8 @@ const NAME_BYTES: usize = 64;
 pub(crate) enum Proof {
     /// The hash of a token or a certificate.
     Credential(String),
-    /// A job's token, which is good until that job ends.
-    Job(JobId),
+    /// A job's token, which is good while the run that began with this unit lasts.
+    Job(JobId, UnitId),
     /// The token of `xjob ui`, whose holder has the whole log.
     Local,
 }
@@ -37,7 +37,7 @@ pub(crate) fn check_name(name: &str) -> Checked {
 impl Caller {
     pub(crate) fn of(directory: &Directory, name: &str, proof: Proof) -> Option<Self> {
         let mut user = directory.users.get(name)?.clone();
-        user.admin &= !matches!(proof, Proof::Job(_));
+        user.admin &= !matches!(proof, Proof::Job(..));
         Some(Self { name: name.into(), user, proof })
     }
 
@@ -61,6 +61,6 @@ impl Caller {
     }
 
     pub(crate) fn is_job(&self) -> bool {
-        matches!(self.proof, Proof::Job(_))
+        matches!(self.proof, Proof::Job(..))
     }
 }

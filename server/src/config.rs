@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use lettre::message::Mailbox;
 use serde::Deserialize;
-use xjob_store::is_loopback;
+use xjob_client::is_loopback;
 
 use crate::caller::check_name;
 

@@ -90,22 +90,23 @@ impl Guard {
 
     /// As [`Index::select`], with the states as they are stored.
     pub(crate) fn encoded(&self, selection: Selection) -> Result<(Vec<Vec<u8>>, Position)> {
-        let selection = self.limited(selection)?;
+        // Commands act on what a tag selects.
+        let selection = self.limited(selection.link.is_some(), selection)?;
         self.hub.catalog(|catalog| catalog.encoded(&selection))
     }
 
-    fn limited(&self, selection: Selection) -> Result<Selection> {
+    /// An administrator sees every job, but does not mean a stranger's by a word that anyone may have chosen.
+    fn limited(&self, is_by_word: bool, selection: Selection) -> Result<Selection> {
         self.hub.sync()?;
-        Ok(Selection {
-            reader: (!self.caller.user.admin).then(|| self.caller.names().collect()),
-            ..selection
-        })
+        let sees_all =
+            self.is_local() || (self.caller.user.admin && !is_by_word && selection.name.is_none());
+        Ok(Selection { reader: (!sees_all).then(|| self.caller.names().collect()), ..selection })
     }
 }
 
 impl Index for Guard {
     fn select(&self, selection: Selection) -> anyhow::Result<(Vec<JobState>, Position)> {
-        let selection = self.limited(selection)?;
+        let selection = self.limited(false, selection)?;
         Ok(self.hub.catalog(|catalog| catalog.select(selection))?)
     }
 }

@@ -192,8 +192,8 @@ impl Hub {
             Mode::Alone(own) if *own == hash => Proof::Local,
             _ => self
                 .key()
-                .and_then(|key| key.job_of(token))
-                .map_or(Proof::Credential(hash), Proof::Job),
+                .and_then(|key| key.run_of(token))
+                .map_or(Proof::Credential(hash), |(job, unit)| Proof::Job(job, unit)),
         }
     }
 
@@ -214,8 +214,12 @@ impl Hub {
     }
 
     pub(crate) fn identify(&self, proof: &Proof) -> Result<Caller> {
-        if let (&Proof::Job(id), Mode::Shared { .. }) = (proof, &self.mode) {
-            let is_open = |job: &JobState| !job.status(now()).has_ended();
+        if let (&Proof::Job(id, first_unit), Mode::Shared { .. }) = (proof, &self.mode) {
+            let is_open = |job: &JobState| {
+                job.plan
+                    .as_ref()
+                    .is_some_and(|plan| plan.first_unit == first_unit && !plan.live.is_empty())
+            };
             let owner = self.job(id, is_open)?.filter(is_open).and_then(|job| job.owner);
             let caller =
                 owner.and_then(|owner| Caller::of(&self.directory(), &owner, proof.clone()));

@@ -1,5 +1,6 @@
 //! Makes a site's files, and starts its server.
 
+use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -40,18 +41,19 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
 }
 
-fn folder(location: &Location) -> Result<PathBuf> {
-    Ok(Location::embedded(location.home())?.companions().join("server"))
+/// Not in this host's own folder, since a site outlasts the name of its host.
+fn folder(location: &Location) -> PathBuf {
+    location.home().join("server")
 }
 
 impl Site {
-    pub fn config_file(location: &Location) -> Result<PathBuf> {
-        Ok(folder(location)?.join("server.toml"))
+    pub fn config_file(location: &Location) -> PathBuf {
+        folder(location).join("server.toml")
     }
 
     /// Makes what is missing. The flags go in the configuration file only if that is made now.
     pub fn open(location: Location, flags: &Overrides) -> Result<Self> {
-        let (folder, file) = (folder(&location)?, Self::config_file(&location)?);
+        let (folder, file) = (folder(&location), Self::config_file(&location));
         ensure!(
             location.is_embedded() || flags.nats_listen.is_none(),
             "--nats-listen is for the nats-server that this starts when XJOB_URL is not set"
@@ -157,12 +159,19 @@ impl Site {
             ),
             join_token,
             admin_token_file: self.folder.join("admin-token"),
-            config_file: Self::config_file(&self.location)?,
+            config_file: Self::config_file(&self.location),
         })
     }
 
     /// Returns once it serves, with where its log is.
     pub fn start(mut self) -> Result<(Addresses, Location)> {
+        let serving = File::create(self.folder.join("serving"))?;
+        ensure!(
+            serving.try_lock().is_ok(),
+            "another `xjob server` is using {}",
+            self.folder.display()
+        );
+        std::mem::forget(serving);
         let (own, mut location) = (self.folder.join("server.pem"), self.location.clone());
         if location.is_embedded() {
             let tls = self.config.has_tls(self.config.nats_listen).then_some("server.pem");
@@ -191,7 +200,7 @@ impl Site {
             (Outage::open(&location)?.into(), location.clone().apart(self.folder.clone()));
         let mode = Mode::Shared {
             authority: self.authority.into(),
-            queue: Queue::open(&apart.companions().join("notifications.db"))?,
+            queue: Queue::open(&self.folder.join("notifications.db"))?,
         };
         let hub = Hub::new(apart, log, self.config, mode)?;
         found(&hub, &addresses.url, &token)?;

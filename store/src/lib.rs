@@ -26,7 +26,7 @@ pub use remote::Call;
 pub use snapshots::{Costs, Selection, Snapshot, Snapshots, Tally};
 pub use spool::{Spool, SpoolFolder, SpoolName, SpoolReader};
 pub use sqlite::open as open_database;
-pub use xjob_client::{Login, is_loopback};
+pub use xjob_client::Login;
 
 /// The largest payload that a log takes: NATS's default limit, less room for headers.
 pub const MAX_PAYLOAD: usize = 1000 * 1024;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_nats::rustls::crypto::CryptoProvider;
 use ring::rand::{SecureRandom, SystemRandom};
 use ring::{digest, hmac};
-use xjob_schemas::JobId;
+use xjob_schemas::{JobId, UnitId};
 
 const JOB_TOKEN: &str = "xjob_job_";
 
@@ -43,17 +43,19 @@ impl SiteKey {
         Self(hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()))
     }
 
-    pub fn job_token(&self, job: JobId) -> String {
-        format!(
-            "{JOB_TOKEN}{job}_{}",
-            hex(hmac::sign(&self.0, format!("job {job}").as_bytes()).as_ref())
-        )
+    /// For the run of a job that began with this unit. It ends in its secret part.
+    pub fn job_token(&self, job: JobId, first_unit: UnitId) -> String {
+        let name = format!("{JOB_TOKEN}{job}_{first_unit}_");
+        let signature = hex(hmac::sign(&self.0, name.as_bytes()).as_ref());
+        name + &signature
     }
 
-    pub fn job_of(&self, token: &str) -> Option<JobId> {
-        let job = token.strip_prefix(JOB_TOKEN)?.split_once('_')?.0.parse().ok()?;
+    pub fn run_of(&self, token: &str) -> Option<(JobId, UnitId)> {
+        let mut parts = token.strip_prefix(JOB_TOKEN)?.split('_');
+        let (job, first_unit) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
         // As hashes, so that the time that this takes says nothing of the right one.
-        (hash(token.as_bytes()) == hash(self.job_token(job).as_bytes())).then_some(job)
+        (hash(token.as_bytes()) == hash(self.job_token(job, first_unit).as_bytes()))
+            .then_some((job, first_unit))
     }
 
     /// The job that a user's idempotency key stands for. No other user can tell it in advance.

@@ -8,17 +8,18 @@
 //! by a writer that died mid-write, and that record was never acknowledged.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde_bytes::{ByteBuf, Bytes};
 use xjob_schemas::{JobId, Subject, UnitId, WriterId};
 
-use crate::{At, Log, Record, Result, make_folder};
+use crate::{At, Log, MAX_PAYLOAD, Record, Result, make_folder};
 
 /// The `1` is the version of the file's layout.
 const EXTENSION: &str = "spool1";
+const RECORD_BYTES: u64 = MAX_PAYLOAD as u64 + 256;
 const PAGE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -200,7 +201,9 @@ impl SpoolReader {
         let (mut records, mut end) =
             (Vec::new(), self.file.seek(SeekFrom::Start(from)).at(&self.path)?);
         while end < to {
-            match rmp_serde::from_read::<_, (Subject, ByteBuf)>(&mut self.file) {
+            // A record that is longer than any can be reads as torn.
+            match rmp_serde::from_read::<_, (Subject, ByteBuf)>((&mut self.file).take(RECORD_BYTES))
+            {
                 Ok((subject, payload)) => {
                     records.push(Record { subject, payload: payload.into_vec() })
                 }

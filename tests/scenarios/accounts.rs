@@ -50,15 +50,23 @@ fn a_job_and_its_actions_have_the_account_and_nothing_of_the_agents() {
 #[test]
 fn a_job_with_no_usable_account_fails_with_the_cause() {
     let Some((lab, _agent)) = lab() else { return };
-    let cases = [
-        ("--account root", "--allow-root"),
-        ("--account no-such", "n1 has no account no-such"),
-        ("--account '*=' --account n2=daemon", "no account on n1"),
-    ];
+    let cases =
+        [("--account root", "--allow-root"), ("--account no-such", "n1 has no account no-such")];
     for (flags, cause) in cases {
         let ran = lab.add("ana", flags).sh("xjob submit --wait touch ran");
         assert!(ran.code == Some(126) && ran.err.contains(cause), "{}", ran.err);
     }
+    let elsewhere = lab.add("ana", "--account '*=' --account n2=daemon").out("xjob submit id -un");
+    let waiting = lab.until(&elsewhere, "reason", "unsatisfiable");
+    assert!(waiting["detail"].as_str().unwrap().contains("where ana has an account"), "{waiting}");
+    assert_eq!(
+        lab.sh(&format!(
+            "xjob user set ana --account n1=bin; xjob wait {elsewhere} && xjob logs {elsewhere}"
+        ))
+        .ok()
+        .out,
+        "bin\n"
+    );
     lab.add("bo", "--account '*='").sh("xjob submit touch ran").says(1, "bo has no account");
     let direct = lab.sh(&format!("XJOB_URL={} xjob submit --wait touch ran", lab.whole_log()));
     assert!(direct.err.contains("--allow-root") && !lab.path("ran").exists(), "{}", direct.err);
@@ -90,11 +98,15 @@ fn what_a_job_writes_in_its_spool_counts_only_for_itself() {
     let hers = ana.out("xjob submit gate go");
     let script =
         "gate forge; cat forged >>$(find /proc/$PPID/fd -lname \"*.spool1\"); kill -9 $PPID";
-    let his = bo
-        .out(&format!("xjob submit --interval 1h -- sh -c 'echo $XJOB_SOCKET >socket; {script}'"));
+    let his = bo.out(&format!(
+        "xjob submit --interval 1h --on 'x > 1' -- sh -c 'echo $XJOB_SOCKET >socket; {script}'"
+    ));
     let writer =
         u64::from_str_radix(lab.sorted("socket", 1)[0].rsplit('-').next().unwrap(), 16).unwrap();
     lab.until(&hers, "state", "running");
+    // It takes over the rules when the first unit is lost.
+    bo.out("xjob spawn last -- gate over");
+    wait_for("his second unit", || lab.show(&his)["units"][1].as_object().map(drop));
     let victim = lab.show(&hers)["units"][0]["pid"].as_u64().unwrap() as u32;
     let process = ProcessRecord {
         id: 999,
@@ -114,17 +126,41 @@ fn what_a_job_writes_in_its_spool_counts_only_for_itself() {
         (his, Body::ProcessSamples(Readings { processes: vec![process], ..Readings::default() })),
         (his, Body::Output { pipe: Pipe::Stdout, dropped: 0, bytes: Bytes(b"own".into()) }),
     ];
-    let record = |(job, body)| {
-        Record::from(&Message { job, unit: 0, writer, seq: 1000, time: xjob_node::now(), body })
+    // Each fits in a message, and two do not fit in a report of the loss or in a round.
+    let large = |id: u32| {
+        let text = id.to_string().repeat(600 << 10);
+        let firing = Firing {
+            rule_id: text.clone(),
+            rule: String::new(),
+            number: 1,
+            metric: String::new(),
+            value: Value::Integer(0),
+            pid: None,
+            suppressed: 0,
+        };
+        let processes = vec![ProcessRecord { id, name: text, ..ProcessRecord::default() }];
+        [
+            (his, Body::RuleFired(firing)),
+            (his, Body::ProcessSamples(Readings { processes, ..Readings::default() })),
+        ]
     };
+    let record = |((job, body), seq)| {
+        Record::from(&Message { job, unit: 0, writer, seq, time: xjob_node::now(), body })
+    };
+    let records: Vec<_> =
+        messages.into_iter().chain(large(7)).chain(large(8)).zip(1000..).map(record).collect();
     let mut spool =
         SpoolFolder::new(lab.path("made")).create(SpoolName { job: his, unit: 0, writer }).unwrap();
-    spool.append(&messages.map(record)).unwrap();
+    spool.append(&records).unwrap();
     // Its last sample for an hour has been forwarded, so nothing is written over the forgery.
-    wait_for("its first sample", || lab.show(&his.to_string())["now"]["memory_bytes"].as_i64());
+    wait_for("its first sample", || {
+        lab.show(&his.to_string())["units"][0]["now"]["memory_bytes"].as_i64()
+    });
     lab.sh("cat made/* >forged; chmod 644 forged; touch forge").ok();
+    wait_for("the hand-over", || bo.out("xjob events last").contains("unit_leads").then_some(()));
+    lab.open("over");
     lab.until(&his.to_string(), "reason", "lost");
-    assert_eq!(bo.sh("xjob logs last").out, "own");
+    assert_eq!(bo.sh("xjob logs last").out, "own\n");
     assert!(is_alive(victim));
     assert_eq!(
         [

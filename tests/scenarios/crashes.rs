@@ -221,3 +221,27 @@ fn every_part_is_killed_in_turn_and_nothing_is_lost_or_repeated() {
     ranks.sort();
     assert_eq!(finished, ranks);
 }
+
+#[test]
+fn an_agent_adopts_its_units_when_the_log_has_a_new_address() {
+    let world = World::new(Log::Embedded);
+    let start = || {
+        world.sh("rm -f join").ok();
+        let server = Daemon::start(&world, "xjob server --listen 0 --nats-listen 0 >join");
+        let export = world.sorted("join", 2).remove(0);
+        (
+            server,
+            Daemon::start(&world, &format!("sh -c '{export}; exec xjob agent --allow-root'")),
+            export,
+        )
+    };
+    let (server, agent, export) = start();
+    world.sh(&format!("{export}; xjob submit -- sh -c 'echo >began; gate go; echo end'")).ok();
+    world.sorted("began", 1);
+    drop((agent, server));
+    let (_server, _agent, export) = start();
+    assert_eq!(
+        world.sh(&format!("{export}; touch go; xjob wait && xjob logs last")).ok().out,
+        "end\n"
+    );
+}

@@ -19,7 +19,7 @@ fn a_lab_is_set_up_over_tls_with_tokens_and_certificates() {
     assert!(url.starts_with("https://") && join.starts_with("tls://"));
     let _agent = Daemon::start(
         &world,
-        "env XJOB_HOME=$HOME/node XJOB_URL=$(cat server/*/server/join-token) xjob agent --allow-root",
+        "env XJOB_HOME=$HOME/node XJOB_URL=$(cat server/server/join-token) xjob agent --allow-root",
     );
     let bare = |url: &str| url.split('#').next().unwrap().to_owned();
     world.sh(&format!("xjob login {} <{token_file}", bare(url))).says(1, "cannot make a safe link");
@@ -39,7 +39,7 @@ fn a_lab_is_set_up_over_tls_with_tokens_and_certificates() {
         .says(0, "you are ana");
     world.sh(&format!("{laptop} xjob submit --wait -- xjob whoami")).ok();
     assert_eq!(world.sh(&format!("{desk} xjob logs last")).ok().out, "ana\n");
-    let curl = format!("curl --silent --cacert server/*/server/ca.pem {}/v1/me", bare(url));
+    let curl = format!("curl --silent --cacert server/server/ca.pem {}/v1/me", bare(url));
     assert_eq!(world.json(&format!("{curl} --cert ana.pem"))["name"], "ana");
     assert!(world.json(&curl)["error"].as_str().unwrap().contains("give a token"));
 

@@ -99,7 +99,7 @@ fn is_of(request: &str, route: &str) -> bool {
 
 /// A job that runs until the file `go` is made, and its token.
 fn held(lab: &Lab, owner: &Person) -> (String, String) {
-    let job = owner.out("xjob submit --name held --env SECRET=hers -- sh -c 'echo $XJOB_TOKEN >token; echo said; gate go'");
+    let job = owner.out("xjob submit --name held --env SECRET=hers -- sh -c 'echo $XJOB_TOKEN >token; echo said; gate go $XJOB_TOKEN'");
     (job, lab.sorted("token", 1).remove(0))
 }
 
@@ -189,6 +189,10 @@ fn commands_show_and_do_only_what_was_granted() {
     ana.out("xjob share held --read group:lab");
     assert_eq!([bo.out("xjob logs held"), bo.out("xjob status last")], ["said", "done"]);
     bo.sh("xjob cancel held").says(1, "but not control it");
+    lab.sh("xjob cancel held").says(1, "no job has the id or name");
+    wait_for("the command line with the token", || {
+        bo.out("xjob ps held").contains("****").then_some(())
+    });
     bo.sh("xjob share held --control bo").says(1, "only the owner");
     let mut following = lab.start(&format!("env XJOB_TOKEN={} xjob logs held --follow", bo.token));
     let mut stream = bo.api.logs("held", None).unwrap();
@@ -202,6 +206,15 @@ fn commands_show_and_do_only_what_was_granted() {
     bo.sh("xjob spawn held -- true").says(1, "not a recipe of bo's");
     bo.out("xjob cancel held");
     lab.with(&token).sh("xjob ps").says(1, "good only while job");
+    bo.out("rm token; xjob rerun held");
+    let again = lab.sorted("token", 1).remove(0);
+    assert_eq!(
+        [&token, &again].map(|token| lab.with(token).ask("GET /v1/me", &[], "").0),
+        [401, 200]
+    );
+    let printed =
+        ana.out("xjob submit --wait --quiet printenv XJOB_TOKEN >/dev/null; xjob logs last");
+    assert!(printed.starts_with("xjob_job_") && printed.ends_with(&"*".repeat(64)), "{printed}");
 }
 
 #[test]
@@ -271,7 +284,7 @@ fn the_log_takes_from_a_user_only_what_is_theirs_to_say() {
     for (job, body, expected) in appends {
         assert_eq!(status(log.append(&[record(job, body.clone())])), expected, "{body:?}");
     }
-    assert_eq!(lab.show("forged")["owner"], "bo");
+    assert_eq!(lab.show(&JobId::of_job(2).to_string())["owner"], "bo");
     let misfiled = Record { subject: record(hers, ended.clone()).subject, ..record(new, ended) };
     assert_eq!(status(log.append(&[misfiled])), 403);
 

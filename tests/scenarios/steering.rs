@@ -112,7 +112,13 @@ fn a_suspended_job_stands_still(world: World) {
     site.submit("--nodes 2 -- sh -c 'gate go & echo $! >>pids; wait'");
     let pids = site.sorted("pids", 2);
     let all_are = |stopped| {
-        let is = |pid| site.read(&format!("/proc/{pid}/stat")).contains(") T ") == stopped;
+        // A shell whose child was stopped between vfork and exec waits for that, and cannot stop.
+        let is = |pid| {
+            [") T ", ") D "]
+                .iter()
+                .any(|state| site.read(&format!("/proc/{pid}/stat")).contains(state))
+                == stopped
+        };
         pids.iter().all(is).then_some(())
     };
     assert_eq!(site.sh("xjob suspend last && xjob status last").ok().out, "suspended\n");

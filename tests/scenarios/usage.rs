@@ -67,7 +67,7 @@ fn bad_usage_is_refused_before_anything_runs() {
     world.sh("xjob ps --level atom").says(2, "job, process, thread, kernel");
     world.sh("xjob shwo").says(2, "show");
     world.sh("xjob trace last").says(2, "--output");
-    world.sh("xjob trace -o t.csv").says(2, ".prv, .arrow, .parquet or .pftrace");
+    world.sh("xjob trace -o t.csv").says(2, ".prv, .arrow, .parquet, .pftrace or .html");
     world.sh("xjob trace -o t.prv --table events").says(2, "--table is for");
     world.sh("xjob trace --tag none -o t.prv").says(1, "no job is tagged none");
     world.sh("xjob show >/dev/full").says(1, "No space left");

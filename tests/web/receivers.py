@@ -3,6 +3,7 @@
 import email
 import email.policy
 import json
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -29,7 +30,7 @@ class Request:
 class Receiver:
     """`answer` gives a request's status, or that with headers and a body, or None to hang up."""
 
-    def __init__(self):
+    def __init__(self, tls: ssl.SSLContext | None = None):
         self.requests: list[Request] = []
         self.answer: Callable = lambda request: 204
         self.closing = threading.Event()
@@ -59,7 +60,9 @@ class Receiver:
 
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.host = f"127.0.0.1:{self.server.server_port}"
-        self.url = f"http://{self.host}"
+        self.url = f"{'https' if tls else 'http'}://{self.host}"
+        if tls:
+            self.server.socket = tls.wrap_socket(self.server.socket, server_side=True)
 
     def __enter__(self):
         threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
@@ -79,13 +82,13 @@ class Receiver:
 
 
 class Mailbox:
-    """It puts off the first `refusals` messages."""
+    """It puts off the first `refusals` messages. The options are aiosmtpd's."""
 
-    def __init__(self):
+    def __init__(self, **options):
         self.envelopes = []
         self.refusals = 0
         self.port = free_port()
-        self.controller = Controller(self, "127.0.0.1", self.port, server_hostname="localhost")
+        self.controller = Controller(self, "127.0.0.1", self.port, server_hostname="localhost", **options)
 
     def __enter__(self):
         self.controller.start()

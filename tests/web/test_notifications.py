@@ -2,9 +2,11 @@
 
 import json
 import signal
+import ssl
 from itertools import pairwise
 
 import pytest
+from aiosmtpd.smtp import AuthResult
 from conftest import wait_for
 from deployment import Deployment
 from receivers import Mailbox, Receiver
@@ -226,6 +228,32 @@ def test_mail_keeps_a_jobs_name_as_text(site, mailbox):
         assert (message.get_content_type(), message.defects) == ("text/plain", [])
         lines = message.get_content().splitlines()
         assert lines[0] == title and f"Page: {site.url}/#/jobs/{job}" in lines
+
+
+def test_webhooks_and_mail_go_over_tls_only_to_those_whom_the_host_trusts(tmp_path):
+    def log_in(_server, _session, _envelope, _mechanism, given):
+        return AuthResult(success=(given.login, given.password) == (b"xjob", b"word"))
+
+    with Deployment(tmp_path) as site:
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(site.config_file.with_name("server.pem"))
+        strict = {"tls_context": tls, "require_starttls": True, "auth_required": True, "authenticator": log_in}
+        with Receiver(tls) as hooks, Mailbox(**strict) as mailbox:
+            site.allow_webhooks(hooks.host)
+            site.send_mail_through(mailbox.port)
+            site.config_file.write_text(
+                site.config_file.read_text().replace('\nsecurity = "none"', '\nuser = "xjob"\npassword = "word"')
+            )
+            site.launch()
+            ann = site.add_user("ann", email="ann@example.org")
+            subscriptions, job = [subscribe(ann), subscribe(ann, f"{hooks.url}/safe")], cancelled_job(ann)
+            for subscription in subscriptions:
+                assert "certificate" in wait_for(lambda one=subscription: standing(ann, one)["error"])
+            assert (hooks.requests, mailbox.envelopes) == ([], [])
+            site.server_environment["SSL_CERT_FILE"] = str(site.config_file.with_name("ca.pem"))
+            site.restart()
+            assert told(hooks.wait("/safe", 1)) == [(job, "cancelled")]
+            assert job in mailbox.wait(1)[0].message["Subject"]
 
 
 def test_mail_needs_an_address_and_is_tried_again(site, mailbox):

@@ -7,7 +7,7 @@ use xjob_aggregator::JobState;
 use xjob_exporters::json;
 use xjob_schemas::{Metric, TaskId, UnitId, seconds};
 
-use crate::{Detail, Service};
+use crate::{Detail, JobView, Service, samples};
 
 const MOST_PROCESSES: usize = 50_000;
 const COMMAND_BYTES: usize = 200;
@@ -51,7 +51,13 @@ struct Columns {
 
 impl Service {
     pub fn timeline(&self, job: &JobState) -> Result<Timeline> {
-        let view = self.view(job, Detail::Whole { threads: false })?;
+        let job = self.whole(job)?;
+        let view = JobView::new(
+            &job,
+            samples::processes(self.log(), &job)?,
+            Detail::Whole { threads: false },
+            xjob_node::now(),
+        );
         let (units, usage) = (view.units.unwrap_or_default(), view.outcome.usage);
         let since = |time: i64| seconds(time.saturating_sub(usage.from));
         let [from, to] =

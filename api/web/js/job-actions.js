@@ -36,7 +36,7 @@ function jobActions(view) {
       isOpen && keyed("Cancel…", () => askToCancel(view), { class: "danger" }),
       !isOpen && job.request && keyed("Rerun…", () => askToRerun(view)),
     ],
-    job.right === "own" && !session.me.local && keyed("Share…", () => openGrants(job)),
+    (job.right === "own" || session.me.admin) && !session.me.local && keyed("Share…", () => openGrants(job)),
     job.started && keyed("Download…", () => askForTrace(job)),
   ];
 }

@@ -47,7 +47,7 @@ fn tell(addresses: &Addresses, json: bool, out: &mut dyn Write) -> Result<()> {
 
 pub(crate) fn server(args: ServerArgs, out: &mut dyn Write) -> Result<()> {
     let location = Location::of_whole_log()?;
-    let file = Site::config_file(&location)?;
+    let file = Site::config_file(&location);
     match args.command {
         Some(ServerCommand::Check { file: other }) => {
             Config::read(&other.unwrap_or(file)).map(drop)
@@ -65,7 +65,7 @@ pub(crate) fn server(args: ServerArgs, out: &mut dyn Write) -> Result<()> {
         None => {
             let (addresses, location) = open(location, &args.site)?.start()?;
             complain(&format!(
-                "serving {location} at {}",
+                "serving {}, with its log in {location}",
                 addresses.url.split('#').next().unwrap_or_default()
             ));
             tell(&addresses, args.site.json, out)?;

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist, setgid, setgroups, setuid};
-use xjob_schemas::JobId;
+use xjob_schemas::Launch;
 
 use crate::Roster;
 use crate::worker::wire::{Account, Pass};
@@ -32,7 +32,12 @@ impl Policy {
     }
 
     /// For a job that came through a server. The error says why it cannot run here.
-    pub(super) fn admit(&self, roster: &Roster, user: &str, job: JobId) -> Result<Pass, String> {
+    pub(super) fn admit(
+        &self,
+        roster: &Roster,
+        user: &str,
+        launch: &Launch,
+    ) -> Result<Pass, String> {
         let node = &self.node;
         let name = roster.directory.users.get(user).and_then(|user| user.account_on(node));
         let name = name.ok_or_else(|| format!("user {user} has no account on {node}; an administrator maps one with `xjob user set`"))?;
@@ -61,7 +66,11 @@ impl Policy {
             groups: groups.into_iter().map(Gid::as_raw).collect(),
             home: found.dir.into_os_string().into(),
         };
-        Ok(Pass { account, url: url.clone(), token: key.job_token(job) })
+        Ok(Pass {
+            account,
+            url: url.clone(),
+            token: key.job_token(launch.job, launch.terms.first_unit),
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::time::Duration;
@@ -49,6 +50,9 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         return Ok(());
     };
     let premises = Premises::new(&location, &options.name);
+    let identity =
+        Outage::open(&location).and_then(|log| Outage::ride(|| log.head(Stream::Events)))?.identity;
+    move_in(&location, &premises, &identity);
     make_folder(&premises.folder)?;
     let lock = File::create(premises.folder.join("lock"))?;
     ensure!(
@@ -56,7 +60,6 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         "an agent named {:?} is running here already; give another --name",
         options.name
     );
-    drop(Outage::open(&location)?);
     // Before any thread that stays, as threads inherit it.
     let stop = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     stop.thread_block()?;
@@ -140,6 +143,30 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
     spawn("signals", move || _ = stop.wait().map(|_| events.send(Event::Stop)))?;
     joined();
     agent.run(&inbox).map(|()| agent.leave())
+}
+
+/// An agent's folder goes by the log's address. If only that has changed, the folder is moved, with the units that it knows of.
+fn move_in(location: &Location, premises: &Premises, identity: &str) {
+    let Some(host) = location
+        .companions()
+        .parent()
+        .filter(|_| !location.is_embedded() && !premises.folder.exists())
+        .map(Path::to_owned)
+    else {
+        return;
+    };
+    for other in std::fs::read_dir(host).into_iter().flatten().flatten() {
+        let old = Premises {
+            folder: other.path().join("agents").join(&premises.name),
+            ..premises.clone()
+        };
+        let is_free =
+            || File::open(old.folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok());
+        if Book::saved(&old).is_some_and(|book| book.cursor.identity == identity) && is_free() {
+            let _ = make_folder(&premises.folder)
+                .map(|()| std::fs::rename(&old.folder, &premises.folder));
+        }
+    }
 }
 
 /// Two agents of one name would each take the other's units for lost.

@@ -79,7 +79,7 @@ impl Blobs {
             None => policy.admit_trusted().map(|()| None),
             Some(user) => {
                 self.roster.catch_up(log)?;
-                policy.admit(&self.roster, user, launch.job).map(|pass| Some(Arc::new(pass)))
+                policy.admit(&self.roster, user, launch).map(|pass| Some(Arc::new(pass)))
             }
         };
         let (pass, mut starts) = (pass.map_err(|cause| Error::refused(403, cause))?, Vec::new());

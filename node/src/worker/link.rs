@@ -12,6 +12,7 @@ use anyhow::Result;
 use xjob_schemas::{Slot, WriterId};
 use xjob_store::{Record, Spool};
 
+use super::mask::Mask;
 use super::wire::{self, Key, Status, Told};
 use crate::is_readable;
 use crate::outbox::{REUSE_BYTES, SPOOL_BYTES, keep_events};
@@ -42,6 +43,7 @@ pub(crate) struct Link {
     overflow: Vec<Record>,
     /// What came while it waited for another answer.
     early: VecDeque<Told>,
+    pub(super) mask: Mask,
     status: Status,
     /// How far the agent has been told that the spool goes. It is told more only when it has caught
     /// up, so that one which is stopped cannot fill the socket.
@@ -59,6 +61,7 @@ impl Link {
             listener: UnixListener::bind_addr(&wire::address(worker)?)?,
             spool,
             early: VecDeque::new(),
+            mask: Mask::default(),
             overflow: Vec::new(),
             status: Status::default(),
             announced: 0,
@@ -98,6 +101,7 @@ impl Link {
     }
 
     pub(crate) fn send(&mut self, mut records: Vec<Record>) {
+        records.iter_mut().for_each(|record| self.mask.apply(&mut record.payload));
         if self.spool.size() > SPOOL_BYTES {
             self.dropped += keep_events(&mut records);
         }

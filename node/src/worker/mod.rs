@@ -2,6 +2,7 @@
 //! one thread and no children. It outlives its agent for as long as it has a unit.
 
 mod link;
+mod mask;
 pub(crate) mod wire;
 
 use std::cell::RefCell;
@@ -19,7 +20,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, access};
 use xjob_collectors::Options;
 use xjob_expr::{Action, Rule};
-use xjob_schemas::{Body, Bytes, Environment, JobId, Message, Recipe, Terms, WriterId};
+use xjob_schemas::{Body, Bytes, Environment, Message, Recipe, Terms, WriterId};
 use xjob_store::{Location, Login, Record, Spool};
 
 use crate::limits::Limits;
@@ -45,7 +46,8 @@ struct Worker {
     signals: Signals,
     recipe: Option<Arc<(Recipe, Environment)>>,
     environments: u32,
-    last_job: Option<JobId>,
+    /// The last job's token, and the log as that reaches it.
+    pass: Option<(String, Location)>,
 }
 
 /// Standard input is the line to the agent of this node, and standard output the spool.
@@ -75,7 +77,7 @@ pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
         signals,
         recipe: None,
         environments: 0,
-        last_job: None,
+        pass: None,
     };
     let (inherited, (files, most_files)) =
         (Inherited::afresh(), getrlimit(Resource::RLIMIT_NOFILE)?);
@@ -154,11 +156,18 @@ impl Worker {
         let (recipe, _) = &*blobs.context("its agent sent no recipe")?;
         let mut location = self.location.clone();
         if let Some(Pass { url, token, .. }) = pass.as_deref() {
-            location = location.through(&Login::with_token(url, token))?;
+            if self.pass.as_ref().is_none_or(|(known, _)| known != token) {
+                self.pass = Some((
+                    token.clone(),
+                    location.clone().through(&Login::with_token(url, token))?,
+                ));
+                self.link.borrow_mut().mask = mask::Mask::of(token);
+                self.environments += 1;
+            }
+            location = self.pass.as_ref().map_or(location, |(_, known)| known.clone());
             [("XJOB_URL", url), ("XJOB_TOKEN", token)]
                 .into_iter()
                 .for_each(|(name, value)| set(name, value));
-            self.environments += u32::from(self.last_job.replace(job) != Some(job));
         }
         let directory = match recipe.directory.0.is_empty() {
             true => std::env::home_dir().unwrap_or_default(),

@@ -12,7 +12,7 @@ use hyper::http::uri::Authority;
 use hyper::{Method, Request};
 use percent_encoding::percent_decode_str;
 use xjob_api::report;
-use xjob_store::is_loopback;
+use xjob_client::is_loopback;
 
 use super::reply::{self, Response, text};
 use super::{Call, Route, openapi, refusal};

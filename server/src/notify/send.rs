@@ -1,6 +1,6 @@
 //! Delivers notifications by webhook and by e-mail. A receiver that is slow holds up only its own.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,9 +10,10 @@ use lettre::{SmtpTransport, Transport};
 use ring::hmac;
 use serde_json::Value;
 use ureq::http::Uri;
+use ureq::tls::TlsConfig;
+use xjob_client::is_loopback;
 use xjob_node::{now, warn};
 use xjob_schemas::{Nanos, SECOND, Webhook};
-use xjob_store::is_loopback;
 
 use super::TICK;
 use super::queue::Letter;
@@ -69,8 +70,11 @@ fn post(hub: &Hub, webhook: &Webhook, letter: &Letter) -> Result<()> {
     let signature = BASE64_STANDARD
         .encode(hmac::sign(&key, format!("{}.{time}.{}", letter.id, letter.body).as_bytes()));
     let proxy = ureq::Proxy::try_from_env().filter(|_| !is_loopback(&webhook.host));
+    static TLS: LazyLock<TlsConfig> =
+        LazyLock::new(|| TlsConfig::builder().root_certs(xjob_client::host_authorities()).build());
     let request = ureq::post(url)
         .config()
+        .tls_config(TLS.clone())
         .timeout_global(Some(PATIENCE))
         .max_redirects(0)
         .http_status_as_error(false)

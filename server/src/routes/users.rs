@@ -40,7 +40,7 @@ pub(super) struct Me {
 
 pub(super) fn me(call: &Call, _: NoQuery, (): ()) -> Result<Json<Me>> {
     let caller = call.caller().clone();
-    let job = if let Proof::Job(job) = caller.proof { Some(job) } else { None };
+    let job = if let Proof::Job(job, _) = caller.proof { Some(job) } else { None };
     Ok(Json(Me {
         job,
         local: caller.proof == Proof::Local,
