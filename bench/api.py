@@ -85,6 +85,11 @@ class Site:
     def ids(self) -> list[str]:
         return [job["id"] for job in self.client.jobs(limit=500)]
 
+    def await_manager(self) -> None:
+        """It notes for each job in turn why it waits."""
+        while self.client.status("last")["reason"] == "manager":
+            time.sleep(0.2)
+
     def run(self, commands: Sequence[list[str]]) -> list[str]:
         """To their ends, on an agent that then leaves."""
         home = tempfile.mkdtemp(dir=Path.cwd())
@@ -150,7 +155,9 @@ def api() -> None:
             show(f"submissions, {name}", loads)
             jobs = server.ids()
             assert len(set(jobs)) >= len(ended) + acknowledged, f"{acknowledged} were taken, {len(jobs)} are listed"
-            show(f"status of {len(jobs):,} jobs, {name}", server.read_statuses(jobs))
+            show("status right after that", server.read_statuses(jobs))
+            server.await_manager()
+            show(f"status of {len(jobs):,} queued jobs, {name}", server.read_statuses(jobs))
             print(f"  The server's CPU for a submission, without NATS's: {used / acknowledged * 1e6:.0f} µs")
 
 
@@ -163,6 +170,7 @@ def lists() -> None:
             count += server.submit_for_a_run().answered
         catching_up = server.seconds_to_get("/v1/jobs")
         assert len(list(server.client.jobs(state="failed"))) == 10
+        server.await_manager()
         print(f"\nWith {count:,} jobs in the log, all but 10 of them queued, ms")
         print(f"  {'the first answer after the last came':<38} {catching_up * 1000:.4g}")
         for name, path in [

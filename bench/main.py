@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from dashboard import dashboard
 from harness import cpu_seconds, identities, in_turns, report, resident_mib, running, seconds
 from jobs import array, history, nodes, submit
 from push import latency, push, rate, wakeups
@@ -71,7 +72,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
         (idle, start, storms, memory),
         (push, rate, latency, wakeups),
         (submit, array, history, nodes),
-        (api, lists, subscribers),
+        (api, lists, subscribers, dashboard),
     ]
     for run in group
 }

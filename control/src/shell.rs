@@ -13,6 +13,8 @@ use crate::{Cluster, Manager, Options, Replica, Step, reports};
 
 /// How often the nodes' reports are read.
 const TICK: Nanos = 100 * MILLISECOND;
+/// With no events it rests this many times as long as its last turn took.
+const REST: Nanos = 50;
 /// How often it checks that the log is still the one that was folded.
 const CHECK: Nanos = 5 * SECOND;
 /// A longer gap between two turns means that the manager or the log was held up.
@@ -89,7 +91,9 @@ impl Shell<'_> {
             } else if self.local && now - busy > LINGER {
                 return Ok(());
             }
-            let pause = if busy == now { TICK } else { 5 * TICK };
+            // A turn takes longer the longer the queue is, and with no news most find nothing to do.
+            let rest = (REST * (self.clock.now() - now)).clamp(TICK, 10 * TICK);
+            let pause = if busy == now { rest } else { 5 * TICK };
             let entries =
                 events.next(Duration::from_nanos((until - now).clamp(0, pause) as u64))?;
             let heard = self.clock.now();

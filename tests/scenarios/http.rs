@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use xjob_client::{State, Submission};
 
 use crate::lab::Lab;
-use crate::site::Server;
 use crate::world::{column, list, wait_for};
 
 fn shell(script: &str) -> Submission {
@@ -78,14 +77,35 @@ fn submissions_with_one_key_make_one_job_also_across_a_restart() {
         let rivals: Vec<_> = (0..8).map(|_| scope.spawn(|| ana.submit(&job).unwrap())).collect();
         rivals.into_iter().map(|rival| rival.join().unwrap()).collect()
     });
-    let flags = format!("--no-manager --listen {}", lab.address());
-    lab.0.world.server.as_mut().unwrap().daemon.end(nix::sys::signal::SIGKILL);
-    lab.0.world.server = Some(Server::start(&lab, &flags));
+    lab.kill_server();
+    lab.start_server();
     assert_eq!(ids, vec![ana.submit(&job).unwrap(); 8]);
     assert_eq!(ana.jobs(&[]).count(), 1);
     assert_ne!(bo.submit(&job).unwrap(), ids[0]);
     job.cpus = Some(2);
     assert!(ana.submit(&job).unwrap_err().to_string().contains("which differs from this one"));
+}
+
+#[test]
+fn jobs_run_and_followers_go_on_while_the_server_is_away() {
+    let mut lab = Lab::new("", 1);
+    let ana = format!("env XJOB_TOKEN={} xjob", lab.add("ana", "").token);
+    lab.sh(&format!(
+        "{ana} submit --name queued -- sh -c 'echo ready; gate go; echo after; echo >ended'"
+    ))
+    .ok();
+    let following = lab.hold(&format!("{ana} logs queued --follow"));
+    lab.kill_server();
+    lab.open("go");
+    lab.sorted("ended", 1);
+    lab.sh(&format!("{ana} run --quiet --name alone sh -c 'exit 3'"))
+        .says(3, "its records are kept");
+    lab.sh(&format!("{ana} ps")).says(1, "cannot use the server at");
+    lab.start_server();
+    assert_eq!(following.finish().ok().out, "after\n");
+    let delivered = |jobs: &Value| column(list(&jobs["jobs"]), "exit_code") == json!([3, 0]);
+    let jobs = wait_for("the forwarder", || Some(lab.admin().get("/v1/jobs")).filter(delivered));
+    assert_eq!(column(list(&jobs["jobs"]), "owner"), json!(["ana", "ana"]));
 }
 
 #[test]

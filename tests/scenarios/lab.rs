@@ -36,6 +36,16 @@ impl Lab {
         Self(if cpus == 0 { Site::new(world, "", &[]) } else { Site::of_one(world, cpus) })
     }
 
+    pub(crate) fn kill_server(&mut self) {
+        self.0.world.server.as_mut().unwrap().daemon.end(nix::sys::signal::SIGKILL);
+    }
+
+    /// Where it was before.
+    pub(crate) fn start_server(&mut self) {
+        self.0.world.server =
+            Some(Server::start(self, &format!("--no-manager --listen {}", self.address())));
+    }
+
     fn own(&self) -> &Server {
         self.server.as_ref().unwrap()
     }
