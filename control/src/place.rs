@@ -198,8 +198,9 @@ impl<'a> Floor<'a> {
             let more = (depth - queued).min(share).min(left).min(self.allowance.max(0) as usize);
             let is_as_asked =
                 (slot.cpus, slot.memory_bytes) == (part.demand.cpus, part.demand.memory_bytes);
-            if let Some(room) = room.filter(|&room| self.rooms[room].is_usable())
-                && more > 0
+            if let Some(room) = room.filter(|&room| {
+                self.rooms[room].is_usable() && guest.has_account(&self.rooms[room])
+            }) && more > 0
                 && is_as_asked
                 && !round.is_full()
             {

@@ -9,9 +9,9 @@ use xjob_node::now;
 use xjob_schemas::{
     Ask, Body, JobId, JobSubmitted, MANAGER, Message, Nanos, Request, Right, SECOND, node_id,
 };
-use xjob_store::{Claim, Error, MAX_PAYLOAD, Record, Result};
+use xjob_store::{Claim, Error, MAX_PAYLOAD, Mask, Record, Result};
 
-use crate::caller::check_name;
+use crate::caller::{Proof, check_name};
 use crate::guard::{Guard, require};
 use crate::hub::lock;
 
@@ -84,6 +84,7 @@ impl Guard {
                 record.clone()
             });
         }
+        self.mask(&mut admitted);
         self.hub.log.append(&admitted)?;
         if changes_rights { self.hub.sync() } else { Ok(()) }
     }
@@ -95,7 +96,17 @@ impl Guard {
             Body::UnitClaimed {} | Body::UnitLost(_) => self.admit_run(message.job)?,
             _ => return forbidden("that is not a claim which users make"),
         }
-        self.hub.log.claim(record)
+        let mut admitted = [record.clone()];
+        self.mask(&mut admitted);
+        self.hub.log.claim(&admitted[0])
+    }
+
+    /// What a job runs or submits may have other readers than the job itself.
+    fn mask(&self, records: &mut [Record]) {
+        if let (&Proof::Job(job, first_unit), Some(key)) = (&self.caller.proof, self.hub.key()) {
+            let mask = Mask::of(&key.job_token(job, first_unit));
+            records.iter_mut().for_each(|record| mask.apply(&mut record.payload));
+        }
     }
 
     /// For what `xjob run` writes. The first user to write to a job has it.

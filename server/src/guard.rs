@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use xjob_aggregator::JobState;
-use xjob_api::Index;
+use xjob_api::{Index, tag_link};
 use xjob_schemas::{Filter, JobId, Recipe, Right, Stream};
 use xjob_store::{
     Claim, Engine, Entry, Error, Head, Log, MAX_PAYLOAD, Position, Reader, Record, Result,
@@ -91,7 +91,10 @@ impl Guard {
     /// As [`Index::select`], with the states as they are stored.
     pub(crate) fn encoded(&self, selection: Selection) -> Result<(Vec<Vec<u8>>, Position)> {
         // Commands act on what a tag selects.
-        let selection = self.limited(selection.link.is_some(), selection)?;
+        let selection = self.limited(
+            selection.link.as_ref().is_some_and(|link| link.starts_with(&tag_link(""))),
+            selection,
+        )?;
         self.hub.catalog(|catalog| catalog.encoded(&selection))
     }
 

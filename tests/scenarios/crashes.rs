@@ -238,8 +238,13 @@ fn an_agent_adopts_its_units_when_the_log_has_a_new_address() {
     let (server, agent, export) = start();
     world.sh(&format!("{export}; xjob submit -- sh -c 'echo >began; gate go; echo end'")).ok();
     world.sorted("began", 1);
-    drop((agent, server));
-    let (_server, _agent, export) = start();
+    drop(server);
+    let (_server, _too_early, export) = start();
+    wait_for("the refusal", || {
+        world.read("daemons").contains("running here already").then_some(())
+    });
+    drop(agent);
+    let _agent = Daemon::start(&world, &format!("sh -c '{export}; exec xjob agent --allow-root'"));
     assert_eq!(
         world.sh(&format!("{export}; touch go; xjob wait && xjob logs last")).ok().out,
         "end\n"

@@ -91,3 +91,19 @@ fn a_drained_node_finishes_and_gets_no_more(world: World) {
     site.sh(&format!("XJOB_URL={} xjob agent --name n1", site.whole_log()))
         .says(1, "running here already");
 }
+
+#[test]
+fn an_array_leaves_a_node_where_its_user_no_longer_has_an_account() {
+    let site = Site::new(World::new(Log::Server), "", &["--cpus 1"; 2]);
+    // Enough short tasks for some to be sent ahead; then each node is held by one, while the mapping changes.
+    let task = "[ $XJOB_TASK -le 300 ] || { echo $XJOB_NODE >>late; gate go; }";
+    site.submit(&format!("--array 1-900 --retries 1 -- sh -c '{task}'"));
+    site.sorted("late", 2);
+    site.sh("xjob user set $(id -un) --account '*=' --account n2=$(id -un)").ok();
+    let is_sent_to_n1 = |event: &&serde_json::Value| event["node"] == "n1";
+    // A round that was decided before the change is in the log before this one's answer.
+    site.sh("xjob update last --name moved").ok();
+    let before = site.events("units_placed").iter().filter(is_sent_to_n1).count();
+    site.sh("touch go; xjob wait").ok();
+    assert_eq!(site.events("units_placed").iter().filter(is_sent_to_n1).count(), before);
+}

@@ -338,3 +338,27 @@ fn the_log_takes_from_a_user_only_what_is_theirs_to_say() {
         ["running", "false"]
     );
 }
+
+#[test]
+fn a_jobs_token_is_masked_in_the_jobs_that_it_starts() {
+    let lab = Lab::new("", 1);
+    let script = r#"echo $XJOB_TOKEN >token; xjob run --quiet true $XJOB_TOKEN; xjob submit true $XJOB_TOKEN"#;
+    lab.add("ana", "").out(&format!("xjob submit --wait -- sh -c '{script}'"));
+    let (all, token) = (lab.sh("xjob ps --all --json").ok().out, lab.read("token"));
+    let (name, secret) = token.trim().rsplit_once('_').unwrap();
+    assert_eq!((all.matches(name).count(), all.contains(secret)), (2, false));
+}
+
+#[test]
+fn an_administrator_reaches_others_jobs_by_id_and_not_by_tag() {
+    let lab = Lab::new("", 0);
+    let ana = lab.add("ana", "");
+    let first = ana.out("xjob submit --tag t true");
+    ana.out("xjob submit --after-any last true");
+    lab.sh("xjob cancel --tag t").says(1, "no job is tagged t");
+    lab.sh(&format!("xjob cancel {first} --dependents")).ok();
+    assert_eq!(
+        column(list(&ana.get("/v1/jobs")["jobs"]), "state"),
+        json!(["cancelled", "cancelled"])
+    );
+}

@@ -142,7 +142,7 @@ def test_schemathesis_finds_nothing(tmp_path, is_admin):
             "SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py")),
             "FUZZ_KEPT_USERS": f"{CALLER} {ACCOUNT}",
             "FUZZ_KEPT_CREDENTIALS": f"{own['id']} {first['id']}",
-            "FUZZ_ENDED_FOR_GOOD": site.admin.job("ran")["id"],
+            "FUZZ_ENDED_FOR_GOOD": next(job["id"] for job in site.admin.jobs() if job["name"] == "ran"),
             "no_proxy": "*",
         }
         command = [*DIES_WITH_PARENT, Path(sys.executable).with_name("schemathesis"), "run", "openapi.json", *options]

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
 use xjob_schemas::{Message, WriterId};
-use xjob_store::{Error, Location, Log, Record, Result, SpoolReader};
+use xjob_store::{Location, Log, Record, Result, SpoolReader};
 
 use super::Event;
 use crate::worker::wire::{Key, Premises, Status};
@@ -151,6 +151,8 @@ impl Forwarder {
                 closed.push(key);
             }
         }
+        // The log would refuse it every time, and all else would wait behind it.
+        records.retain(|record| record.payload.len() <= xjob_store::MAX_PAYLOAD);
         if !records.is_empty() {
             self.persist(|log| log.append(&records));
         }
@@ -174,11 +176,6 @@ impl Forwarder {
     fn persist(&mut self, write: impl Fn(&dyn Log) -> Result<()>) {
         let mut outage = Outage::default();
         while let Err(error) = write(&*self.log) {
-            // It would be as large the next time, and all else waits behind it.
-            if let Error::TooLarge(_) = error {
-                warn(error);
-                break;
-            }
             outage.wait_out(&error);
             self.log = self.location.open().map_or_else(|_| self.log.clone(), Arc::from);
         }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::time::Duration;
@@ -52,14 +51,12 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
     let premises = Premises::new(&location, &options.name);
     let identity =
         Outage::open(&location).and_then(|log| Outage::ride(|| log.head(Stream::Events)))?.identity;
-    move_in(&location, &premises, &identity);
+    let taken =
+        format!("an agent named {:?} is running here already; give another --name", options.name);
+    ensure!(move_in(&location, &premises, &identity), taken);
     make_folder(&premises.folder)?;
     let lock = File::create(premises.folder.join("lock"))?;
-    ensure!(
-        lock.try_lock().is_ok(),
-        "an agent named {:?} is running here already; give another --name",
-        options.name
-    );
+    ensure!(lock.try_lock().is_ok(), taken);
     // Before any thread that stays, as threads inherit it.
     let stop = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     stop.thread_block()?;
@@ -146,27 +143,28 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
 }
 
 /// An agent's folder goes by the log's address. If only that has changed, the folder is moved, with the units that it knows of.
-fn move_in(location: &Location, premises: &Premises, identity: &str) {
-    let Some(host) = location
-        .companions()
-        .parent()
-        .filter(|_| !location.is_embedded() && !premises.folder.exists())
-        .map(Path::to_owned)
-    else {
-        return;
-    };
-    for other in std::fs::read_dir(host).into_iter().flatten().flatten() {
-        let old = Premises {
-            folder: other.path().join("agents").join(&premises.name),
-            ..premises.clone()
-        };
-        let is_free =
-            || File::open(old.folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok());
-        if Book::saved(&old).is_some_and(|book| book.cursor.identity == identity) && is_free() {
-            let _ = make_folder(&premises.folder)
-                .map(|()| std::fs::rename(&old.folder, &premises.folder));
-        }
+/// False if an agent is still using it.
+fn move_in(location: &Location, premises: &Premises, identity: &str) -> bool {
+    if location.is_embedded() || premises.folder.exists() {
+        return true;
     }
+    let others =
+        std::fs::read_dir(location.companions().with_file_name("")).into_iter().flatten().flatten();
+    let mut folders = others.map(|other| Premises {
+        folder: other.path().join("agents").join(&premises.name),
+        ..premises.clone()
+    });
+    let Some(old) =
+        folders.find(|old| Book::saved(old).is_some_and(|book| book.cursor.identity == identity))
+    else {
+        return true;
+    };
+    let is_free = File::open(old.folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok());
+    if is_free {
+        let _ =
+            make_folder(&premises.folder).map(|()| std::fs::rename(&old.folder, &premises.folder));
+    }
+    is_free
 }
 
 /// Two agents of one name would each take the other's units for lost.

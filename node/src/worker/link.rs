@@ -10,9 +10,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use xjob_schemas::{Slot, WriterId};
-use xjob_store::{Record, Spool};
+use xjob_store::{Mask, Record, Spool};
 
-use super::mask::Mask;
 use super::wire::{self, Key, Status, Told};
 use crate::is_readable;
 use crate::outbox::{REUSE_BYTES, SPOOL_BYTES, keep_events};

@@ -2,7 +2,6 @@
 //! one thread and no children. It outlives its agent for as long as it has a unit.
 
 mod link;
-mod mask;
 pub(crate) mod wire;
 
 use std::cell::RefCell;
@@ -21,7 +20,7 @@ use nix::unistd::{AccessFlags, access};
 use xjob_collectors::Options;
 use xjob_expr::{Action, Rule};
 use xjob_schemas::{Body, Bytes, Environment, Message, Recipe, Terms, WriterId};
-use xjob_store::{Location, Login, Record, Spool};
+use xjob_store::{Location, Login, Mask, Record, Spool};
 
 use crate::limits::Limits;
 use crate::outlet::Outlet;
@@ -161,7 +160,7 @@ impl Worker {
                     token.clone(),
                     location.clone().through(&Login::with_token(url, token))?,
                 ));
-                self.link.borrow_mut().mask = mask::Mask::of(token);
+                self.link.borrow_mut().mask = Mask::of(token);
                 self.environments += 1;
             }
             location = self.pass.as_ref().map_or(location, |(_, known)| known.clone());

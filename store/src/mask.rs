@@ -7,10 +7,10 @@ use memchr::memmem::Finder;
 const PIECE_BYTES: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Mask(Vec<Finder<'static>>);
+pub struct Mask(Vec<Finder<'static>>);
 
 impl Mask {
-    pub(super) fn of(token: &str) -> Self {
+    pub fn of(token: &str) -> Self {
         let secret = token.rsplit('_').next().unwrap_or_default().as_bytes();
         Self(
             secret.chunks_exact(PIECE_BYTES).map(|piece| Finder::new(piece).into_owned()).collect(),
@@ -18,7 +18,7 @@ impl Mask {
     }
 
     /// The length stays, so an encoded message stays whole.
-    pub(super) fn apply(&self, bytes: &mut [u8]) {
+    pub fn apply(&self, bytes: &mut [u8]) {
         for piece in &self.0 {
             let mut from = 0;
             while let Some(found) = piece.find(&bytes[from..]) {
@@ -35,8 +35,7 @@ mod tests {
 
     #[test]
     fn wherever_a_token_is_cut_three_quarters_of_its_secret_are_hidden() {
-        let token =
-            xjob_store::secret::SiteKey::new("key").job_token(xjob_schemas::JobId::of_job(1), 0);
+        let token = crate::secret::SiteKey::new("key").job_token(xjob_schemas::JobId::of_job(1), 0);
         for cut in 0..token.len() {
             let mut bytes = token.clone().into_bytes();
             let (first, second) = bytes.split_at_mut(cut);
