@@ -76,7 +76,9 @@ def start_all(units: int) -> tuple[str, float]:
 def nodes() -> None:
     with nats_server() as url, patch.dict(os.environ, XJOB_URL=url), ExitStack() as stack:
         stack.enter_context(running("xjob manager"))
-        agents = [stack.enter_context(running(f"xjob agent --cpus 1 --name n{number}")) for number in range(100)]
+        agents = [
+            stack.enter_context(running(f"xjob agent --allow-root --cpus 1 --name n{number}")) for number in range(100)
+        ]
         output("xjob nodes --wait 100")
         print("\n100 agents on JetStream: a job's start, s; and `ps` of its processes 5 s later, ms")
         for units in (1, 25, 50, 100):

@@ -37,7 +37,7 @@ def xjob_commands(prefix: str, tasks: int) -> Runner:
 def xjob_on_nats(tasks: int) -> Iterator[Runner]:
     with nats_server() as url:
         prefix = f"env XJOB_URL={url}"
-        with running(f"{prefix} xjob manager"), running(f"{prefix} xjob agent --cpus 2"):
+        with running(f"{prefix} xjob manager"), running(f"{prefix} xjob agent --allow-root --cpus 2"):
             yield xjob_commands(prefix, tasks)
 
 
