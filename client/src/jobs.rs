@@ -107,7 +107,9 @@ pub(crate) fn patiently<T>(mut work: impl FnMut() -> Result<T, Error>) -> Result
     }
 }
 
-fn escaped(text: &str) -> impl std::fmt::Display {
+/// As one part of a path, or one value of a query.
+#[doc(hidden)]
+pub fn escaped(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, NON_ALPHANUMERIC)
 }
 

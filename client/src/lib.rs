@@ -25,7 +25,7 @@ mod program;
 mod stream;
 
 pub use connection::{Error, Server, host_authorities, is_loopback};
-pub use jobs::{Job, State, Status, Submission};
+pub use jobs::{Job, State, Status, Submission, escaped};
 pub use login::{Login, home};
 pub use program::{Client, Firing, Firings, Value};
 pub use stream::{Event, Output, Stream};

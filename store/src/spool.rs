@@ -184,11 +184,23 @@ pub struct SpoolReader {
 impl SpoolReader {
     /// Appends the records between two offsets to the log, and advances `from` past what it took.
     pub fn deliver(&mut self, from: &mut u64, to: u64, log: &dyn Log) -> Result<()> {
+        self.deliver_some(from, to, log, |_| true)
+    }
+
+    /// The same, passing over those that are not `wanted`.
+    pub fn deliver_some(
+        &mut self,
+        from: &mut u64,
+        to: u64,
+        log: &dyn Log,
+        wanted: impl Fn(&Record) -> bool,
+    ) -> Result<()> {
         loop {
-            let (records, end) = self.page(*from, to)?;
+            let (mut records, end) = self.page(*from, to)?;
             if records.is_empty() {
                 return Ok(());
             }
+            records.retain(&wanted);
             log.append(&records)?;
             *from = end;
         }

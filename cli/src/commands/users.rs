@@ -3,9 +3,8 @@
 use std::io::Write;
 
 use anyhow::Result;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use xjob_client::{Error, Server};
+use xjob_client::{Error, Server, escaped};
 use xjob_schemas::{Right, SECOND, User};
 
 use super::{named_job, print_json, service};
@@ -15,10 +14,6 @@ use crate::args::{
 };
 use crate::table::Table;
 use crate::text;
-
-fn escaped(text: &str) -> impl std::fmt::Display {
-    utf8_percent_encode(text, NON_ALPHANUMERIC)
-}
 
 fn cell(field: &str, value: &Value) -> String {
     match value {

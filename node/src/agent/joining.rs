@@ -49,11 +49,10 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         return Ok(());
     };
     let premises = Premises::new(&location, &options.name);
-    let identity =
-        Outage::open(&location).and_then(|log| Outage::ride(|| log.head(Stream::Events)))?.identity;
+    let head = Outage::open(&location).and_then(|log| Outage::ride(|| log.head(Stream::Events)))?;
     let taken =
         format!("an agent named {:?} is running here already; give another --name", options.name);
-    ensure!(move_in(&location, &premises, &identity), taken);
+    ensure!(move_in(&location, &premises, &head.identity), taken);
     make_folder(&premises.folder)?;
     let lock = File::create(premises.folder.join("lock"))?;
     ensure!(lock.try_lock().is_ok(), taken);
@@ -65,17 +64,8 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
     let (spools, before) = (premises.spools(), Book::saved(&premises).unwrap_or_default());
     for name in spools.abandoned() {
         let allowed = premises.foreign_account(name.writer).map(|_| before.units_of(name.writer));
-        let deliver = || {
-            let (mut reader, mut from) = (spools.reader(name)?, 0);
-            while let (mut page, end) = reader.page(from, u64::MAX)?
-                && !page.is_empty()
-            {
-                page.retain(|record| allowed.as_ref().is_none_or(|units| is_about(record, units)));
-                log.append(&page)?;
-                from = end;
-            }
-            Ok(())
-        };
+        let wanted = |record: &_| allowed.as_ref().is_none_or(|units| is_about(record, units));
+        let deliver = || spools.reader(name)?.deliver_some(&mut 0, u64::MAX, &*log, wanted);
         match Outage::ride(deliver) {
             Err(error @ xjob_store::Error::File { .. }) => crate::warn(error),
             delivered => delivered?,
@@ -85,7 +75,7 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
             spools.remove(name)?;
         }
     }
-    let ledger = Ledger::open(&premises, Outage::ride(|| log.head(Stream::Events))?)?;
+    let ledger = Ledger::open(&premises, head)?;
     if !options.on_demand {
         check_name(&*log, &premises, ledger.book.agent, options.timeout)?;
     }

@@ -357,7 +357,7 @@ impl Desk {
             "state",
             Origin::default(),
             unit.clock.now(),
-            &Value::Text(format!("{state:?}").to_lowercase()),
+            &Value::Text(state.name()),
         );
         self.record(unit, false);
     }
