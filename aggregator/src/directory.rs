@@ -46,6 +46,8 @@ impl Directory {
             DirectoryChange::Unsubscribed { id } => _ = self.subscriptions.remove(&id),
             DirectoryChange::NodeRuleAdded { id, rule } => _ = self.node_rules.insert(id, rule),
             DirectoryChange::NodeRuleRemoved { id } => _ = self.node_rules.remove(&id),
+            // Managers fold those.
+            DirectoryChange::LimitsSet { .. } => {}
         }
     }
 }

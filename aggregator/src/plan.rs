@@ -170,6 +170,7 @@ impl Plan {
                 self.cancelled = true;
                 self.dropped |= std::mem::take(&mut self.pending);
             }
+            Ask::Hold {} | Ask::Release {} | Ask::Migrate { .. } => {}
             Ask::Suspend {} => self.suspended = true,
             Ask::Resume {} => self.suspended = false,
             Ask::Rerun { failed } => self.queue(failed, time),

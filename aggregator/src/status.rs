@@ -68,6 +68,9 @@ pub enum Reason {
     StartRate,
     Nodes,
     Unsatisfiable,
+    Limit,
+    Reservation,
+    Held,
 }
 
 impl From<Obstacle> for Reason {
@@ -78,6 +81,8 @@ impl From<Obstacle> for Reason {
             Obstacle::Concurrency => Self::Concurrency,
             Obstacle::StartRate => Self::StartRate,
             Obstacle::Nodes => Self::Nodes,
+            Obstacle::Limit => Self::Limit,
+            Obstacle::Reservation => Self::Reservation,
             Obstacle::Unsatisfiable => Self::Unsatisfiable,
         }
     }

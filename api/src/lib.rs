@@ -11,12 +11,16 @@ pub mod limits;
 mod metrics;
 mod nodes;
 mod output;
+pub mod parallel;
+pub mod params;
 pub mod report;
 mod requests;
 mod samples;
+pub mod scripts;
 mod service;
 mod steer;
 mod submit;
+pub mod terminal;
 mod view;
 mod watch;
 

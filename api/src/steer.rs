@@ -85,12 +85,22 @@ impl Service {
             count: if one_per_node { nodes.len().max(1) as u32 } else { 1 },
             one_per_node,
             demand: Demand { cpus: 0, memory_bytes: None, ..main.demand },
+            per_node: None,
+            wants: Default::default(),
             ..main.clone()
         };
         let recipe = self.log().get(&main.recipe)?;
         Ok((
             part,
-            Recipe { array: None, lines: Vec::new(), pattern_file: None, statsd: None, ..recipe },
+            Recipe {
+                launcher: None,
+                terminal: None,
+                array: None,
+                lines: Vec::new(),
+                pattern_file: None,
+                statsd: None,
+                ..recipe
+            },
         ))
     }
 

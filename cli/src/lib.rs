@@ -83,6 +83,10 @@ pub fn main() -> i32 {
         Command::Doctor { json } => {
             commands::doctor(json, out).map(|ok| if ok { 0 } else { FAILURE })
         }
+        Command::Param(command) => commands::param::run(command, out),
+        Command::Script(command) => commands::script::run(command, out),
+        Command::Attach(command) => commands::attach::run(command, out),
+        Command::Parallel(command) => commands::parallel::run(command, out),
         Command::Forward => commands::forward().map(|()| 0),
     };
     match outcome.and_then(|code| Ok(out.flush().map(|()| code)?)) {
@@ -107,8 +111,9 @@ pub fn main() -> i32 {
 fn passes_on_exit_code() -> bool {
     let mut words = std::env::args_os().skip(1).take_while(|word| word != "--");
     match words.next().as_ref().and_then(|command| command.to_str()) {
-        Some("run" | "wait") => true,
-        Some("submit" | "rerun") => words.any(|word| word == "--wait" || word == "-w"),
+        Some("run" | "wait" | "attach") => true,
+        Some("submit" | "rerun") => words
+            .any(|word| ["--wait", "-w", "--interactive", "-i"].iter().any(|flag| word == *flag)),
         _ => false,
     }
 }

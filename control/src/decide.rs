@@ -57,7 +57,7 @@ fn answer(cluster: &Cluster, job: &JobState, plan: &Plan, round: &mut Round) -> 
         Ask::Cancel {} => Some(Verb::Cancel),
         Ask::Suspend {} => Some(Verb::Suspend),
         Ask::Resume {} => Some(Verb::Resume),
-        Ask::Rerun { .. } | Ask::Update(_) | Ask::Spawn(_) => None,
+        _ => None,
     };
     round.about(job, 0, Body::JobAnswered { id: *id, refusal });
     if let Some(verb) = verb {

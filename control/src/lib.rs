@@ -8,6 +8,7 @@ mod decide;
 mod manager;
 mod nats_server;
 mod place;
+mod policy;
 mod replica;
 mod round;
 mod shell;

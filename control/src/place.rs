@@ -116,7 +116,7 @@ impl<'a> Floor<'a> {
             let obstacle = match plan.pending.range_cardinality(ranks.clone()) as usize {
                 0 => None,
                 _ if round.is_full() => None,
-                count if part.one_per_node => {
+                count if part.one_per_node && part.per_node.is_none() => {
                     self.place_together(&mut guest, part, ranks, count, round)
                 }
                 count => self.place_each(&mut guest, part, ranks, count, round),
@@ -263,7 +263,12 @@ impl<'a> Floor<'a> {
         self.rooms[room].memory_bytes -= demand.memory_bytes.unwrap_or(0);
         *guest.units.entry(room).or_default() += 1;
         self.last = room;
-        Slot { id: guest.next_unit, cpus: cpus as u32, memory_bytes: demand.memory_bytes }
+        Slot {
+            id: guest.next_unit,
+            cpus: cpus as u32,
+            memory_bytes: demand.memory_bytes,
+            ..Slot::default()
+        }
     }
 
     fn launch(
@@ -294,6 +299,7 @@ impl<'a> Floor<'a> {
             slot,
             attempts,
             leads,
+            time_limit: None,
         };
         // The job's readers learn of a unit before it can start.
         round.about(guest.job, 0, Body::UnitsPlaced(placement.clone()));
@@ -307,6 +313,7 @@ impl<'a> Floor<'a> {
                 memory_limit_bytes: slot.memory_bytes.or(plan.spec.main.demand.memory_bytes),
                 first_unit,
                 rules: rules.collect(),
+                ..Terms::default()
             },
         };
         round.order(node, Body::LaunchOrdered(launch));

@@ -2,6 +2,9 @@
 //!
 //! It does not know where values come from.
 
+mod ad;
+pub mod classad;
+pub mod lua;
 mod parse;
 pub mod quantity;
 
@@ -9,6 +12,7 @@ use std::cmp::Ordering;
 
 use xjob_schemas::{Nanos, Value, stable_hash};
 
+pub use ad::Ad;
 pub use parse::{NAME_RULE, RuleError, is_metric_name, signal};
 
 #[derive(Clone, Debug, PartialEq)]

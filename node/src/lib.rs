@@ -31,7 +31,7 @@ use std::os::fd::BorrowedFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-pub use agent::{AgentOptions, capacity, serve};
+pub use agent::{AgentOptions, OfferOptions, capacity, serve};
 pub use asking::ask_unit;
 pub use desk::ask;
 pub use directory::Roster;

@@ -76,6 +76,8 @@ pub(crate) struct Berth {
     pub seat: Seat,
     /// Of a job that this unit creates or joins.
     pub owner: Option<String>,
+    /// What is started in place of the command, with that as its last arguments.
+    pub wrapper: Vec<OsString>,
     pub node: String,
     pub attempt: u32,
     pub task: Option<u32>,
@@ -120,6 +122,7 @@ impl Run {
         };
         let berth = Berth {
             owner: Some(owner),
+            wrapper: Vec::new(),
             node: location.node().into(),
             attempt: 1,
             task: None,
@@ -187,7 +190,7 @@ impl Run {
                         _ => Birth::SharedMemory,
                     };
                 let child = Child::hold(
-                    command,
+                    &[&berth.wrapper[..], command].concat(),
                     &berth.variables,
                     inherited,
                     captured.or(matched),

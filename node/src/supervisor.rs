@@ -174,6 +174,7 @@ impl<'a> Supervisor<'a> {
                     self.begin_to_end(now, Signal::SIGTERM);
                     self.cancelled = true;
                 }
+                Order::Evict { .. } | Order::Yield(_) => {}
                 Order::Suspend(suspended) => self.set_suspended(now, suspended),
                 Order::Interval(interval) => (self.interval, self.next_sample) = (interval, now),
             }

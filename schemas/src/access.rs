@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobId, JobId};
+use crate::{BlobId, JobId, Limits};
 
 /// Each includes those before it.
 #[derive(
@@ -108,6 +108,11 @@ pub enum DirectoryChange {
     },
     NodeRuleRemoved {
         id: String,
+    },
+    /// With no user, for all.
+    LimitsSet {
+        user: Option<String>,
+        limits: Limits,
     },
 }
 

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Body, JobId, Nanos, UnitId, WriterId, stable_hash};
+use crate::{
+    Attributes, Body, JobId, Nanos, Offer, UnitId, Wants, WriterId, is_default, stable_hash,
+};
 
 /// All managers write as one, and number their decisions for each job and node.
 pub const MANAGER: WriterId = 0;
@@ -42,6 +44,18 @@ pub struct Part {
     /// They start together, each on another node.
     pub one_per_node: bool,
     pub demand: Demand,
+    /// They start together, with at most this many on a node. It takes the place of `one_per_node`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub per_node: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wants: Wants,
+}
+
+impl Part {
+    /// How many may be on one node, if they start together.
+    pub fn together(&self) -> Option<u32> {
+        self.per_node.or(self.one_per_node.then_some(1))
+    }
 }
 
 /// The numbers that users know an array's tasks by, as first, last and step.
@@ -96,6 +110,64 @@ pub struct JobSubmitted {
     /// How many of an array's tasks may run at once.
     pub concurrency: Option<u32>,
     pub after: Vec<After>,
+    /// They start together with `main`, and their ranks follow its.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parts: Vec<Part>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub manner: Manner,
+}
+
+/// How a job takes its turn and keeps its nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manner {
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub held: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reservation: Option<JobId>,
+    /// It starts now or fails now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interactive: bool,
+    /// The failure of one of the units that start together does not end the others.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_going: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub level: Option<ServiceLevel>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServiceLevel {
+    /// A ClassAd expression on the node.
+    pub condition: String,
+    pub otherwise: Otherwise,
+    /// How long it must have failed.
+    pub patience: Nanos,
+    pub signal: i32,
+    pub grace: Nanos,
+    pub cool_down: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Otherwise {
+    /// Leave once a node that meets it has room.
+    Migrate,
+    /// Leave in any case, and wait for one.
+    Vacate,
+}
+
+/// What becomes of a rank whose unit a manager has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    /// It is placed anew, at no cost in retries.
+    Again,
+    /// The same, but not on that node while it cools down.
+    Elsewhere,
+    Done,
+    Timeout,
 }
 
 /// A user's wish, which takes effect once a manager has answered it.
@@ -108,6 +180,9 @@ pub enum Ask {
     Rerun { failed: bool },
     Update(Update),
     Spawn(Part),
+    Hold {},
+    Release {},
+    Migrate { unit: Option<UnitId> },
 }
 
 impl Ask {
@@ -120,6 +195,9 @@ impl Ask {
             Self::Rerun { .. } => "rerun",
             Self::Update(_) => "update",
             Self::Spawn(_) => "spawn",
+            Self::Hold {} => "hold",
+            Self::Release {} => "release",
+            Self::Migrate { .. } => "migrate",
         }
     }
 }
@@ -135,10 +213,18 @@ pub struct Update {
     pub time_limit: Option<Nanos>,
     pub retries: Option<u32>,
     pub concurrency: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpus: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub require: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rank: Option<String>,
 }
 
 /// Why a manager does not place a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Obstacle {
     Dependency,
@@ -149,6 +235,10 @@ pub enum Obstacle {
     Nodes,
     /// The known ones are too few or too small.
     Unsatisfiable,
+    /// Its owner's.
+    Limit,
+    /// It has not begun, is too small or is over.
+    Reservation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,6 +256,12 @@ pub struct Slot {
     pub id: UnitId,
     pub cpus: u32,
     pub memory_bytes: Option<i64>,
+    /// A bit for each of the node's that it has to itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpus: u64,
+    /// Batch slots may have the same CPUs, and other interactive ones may not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interactive: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -179,6 +275,9 @@ pub struct Placement {
     pub attempts: Vec<Attempt>,
     /// The job had no other unit, so this one judges the rules of job scope.
     pub leads: bool,
+    /// Of each attempt: the job's own, or its owner's default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_limit: Option<Nanos>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -191,7 +290,7 @@ pub struct Launch {
 }
 
 /// What holds for every attempt of a launch.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub time_limit: Option<Nanos>,
     /// How many ranks the job has.
@@ -202,6 +301,12 @@ pub struct Terms {
     pub first_unit: UnitId,
     /// The job's rules by id, as they now stand: the text, or `None` if removed.
     pub rules: BTreeMap<String, Option<String>>,
+    /// It is only prepared, and starts when its job is committed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prepare: bool,
+    /// The GPUs that it may use: the slot's, or those that its job has on the node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpus: u64,
 }
 
 /// What all of a job's units on a node are to do.
@@ -211,6 +316,8 @@ pub enum Verb {
     Cancel,
     Suspend,
     Resume,
+    /// Those that were prepared start.
+    Commit,
 }
 
 /// One message of a round, with the envelope that every manager gives it.
@@ -234,6 +341,8 @@ pub struct NodeJoined {
     /// The last order that it has taken in; and of those, the units whose end the log lacks.
     pub through: u64,
     pub holding: Vec<(JobId, UnitId)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub offer: Offer,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -246,4 +355,7 @@ pub struct NodeReport {
     pub disk_used: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spool_bytes: Option<u64>,
+    /// Those that change, with the values of sensors and derived metrics.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attributes: Attributes,
 }

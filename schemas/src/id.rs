@@ -33,6 +33,10 @@ impl JobId {
     /// What the directory's messages have in place of a job's id.
     pub const DIRECTORY: Self = Self(FIRST_JOB - 1);
 
+    /// The same for those of reservations, and of scripts.
+    pub const RESERVATIONS: Self = Self(FIRST_JOB - 2);
+    pub const SCRIPTS: Self = Self(FIRST_JOB - 3);
+
     /// Makes a job's id of any bits.
     pub fn of_job(bits: u64) -> Self {
         Self(FIRST_JOB + bits % (31 * FIRST_JOB))

@@ -9,17 +9,22 @@ mod event;
 mod id;
 mod message;
 mod metric;
+mod offer;
+mod parallel;
 mod readings;
 mod recipe;
 mod request;
+mod reservation;
 mod samples;
+mod script;
 mod subject;
+mod terminal;
 
 pub use access::{Credential, CredentialKind, DirectoryChange, Right, Subscription, User, Webhook};
 pub use control::{
-    After, Ask, Attempt, BlobId, Decision, Demand, Indices, JobSubmitted, Launch, MANAGER,
-    NodeJoined, NodeReport, Obstacle, Part, Placement, Rank, Slot, Terms, Update, Verb, When,
-    node_id,
+    After, Ask, Attempt, BlobId, Decision, Demand, Fate, Indices, JobSubmitted, Launch, MANAGER,
+    Manner, NodeJoined, NodeReport, Obstacle, Otherwise, Part, Placement, Rank, ServiceLevel, Slot,
+    Terms, Update, Verb, When, node_id,
 };
 pub use custom::{
     Current, Definition, Distribution, MetricType, Pushed, Region, Scope, Series, Value,
@@ -31,13 +36,20 @@ pub use event::{
 pub use id::{JobId, TaskId, UnitId, WriterId, stable_hash};
 pub use message::{Body, DecodeError, FORMAT_VERSION, Message};
 pub use metric::{Kind, Measure, Metric, MetricInfo, Values};
+pub use offer::{Attribute, Attributes, Holdings, MOST_GPUS, Offer, Wants, file_key};
+pub use parallel::*;
 pub use readings::{
     Checkpoint, Latest, LiveProcess, LiveThread, ProcessRecord, Readings, ThreadRecord,
 };
 pub use recipe::{Bytes, Environment, Recipe, Tracker};
 pub use request::{BufferName, Drained, Firing, Reply, Request, Setting, socket_name};
+pub use reservation::{
+    Amount, Booking, Limits, Reservation, ReservationAsk, ReservationDecided, Resize,
+};
 pub use samples::{Row, Samples};
+pub use script::*;
 pub use subject::{Filter, SHARD, Stream, Subject, Topic};
+pub use terminal::*;
 
 /// Nanoseconds: a duration, or a time since the Unix epoch.
 pub type Nanos = i64;
@@ -47,4 +59,9 @@ pub const MILLISECOND: Nanos = 1_000_000;
 
 pub fn seconds(nanos: Nanos) -> f64 {
     nanos as f64 / SECOND as f64
+}
+
+/// Such a field is left out of a message.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -6,10 +6,11 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ask, BufferName, Bytes, Checkpoint, Decision, DirectoryChange, Drained, Firing, JobCreated,
-    JobId, JobSubmitted, Launch, Nanos, NodeJoined, NodeReport, Obstacle, Pipe, Placement, Pushed,
-    Readings, Reply, Request, Right, Samples, Stream, Subject, Topic, UnitEnded, UnitId,
-    UnitStarted, Verb, WriterId,
+    Ask, BufferName, Bytes, Checkpoint, Decision, DirectoryChange, Drained, Fate, Firing, Holdings,
+    JobCreated, JobId, JobSubmitted, Launch, Nanos, NodeJoined, NodeReport, Note, Obstacle, Pipe,
+    Placement, Pushed, Readings, Reply, Request, ReservationAsk, ReservationDecided, Right,
+    Samples, ScriptChange, Stream, Subject, TerminalInput, TerminalNotice, Topic, UnitEnded,
+    UnitId, UnitStarted, Verb, WriterId,
 };
 
 /// Raised only for a change that older readers would misread. New kinds and fields need none.
@@ -100,6 +101,22 @@ bodies! {
     "unit_leads" Events Plan UnitLeads {},
     /// Its agent will not start it. With `again` that is no failure, and it is placed anew.
     "unit_refused" Events Unit UnitRefused { cause: String, again: bool },
+    /// Its supervisor has found that it can start, and waits for the job to be committed.
+    "unit_prepared" Events Unit UnitPrepared {},
+    "job_committed" Events Plan JobCommitted {},
+    /// The units that started together are being ended, or are not to start.
+    "job_recalled" Events Plan JobRecalled { cause: String },
+    /// What it has not started, it never will.
+    "job_abandoned" Events Plan JobAbandoned { obstacle: Obstacle, detail: String },
+    "unit_evicted" Events Plan UnitEvicted { cause: String, fate: Fate },
+    /// So many of its CPUs there are now shared with interactive jobs.
+    "cpus_lent" Events Plan CpusLent { node: String, cpus: u32 },
+    /// No value takes it away.
+    "param_set" Events Param ParamSet { name: String, value: Option<String> },
+    "unit_noted" Events Note UnitNoted(Note),
+    "reservation_asked" Events Reservation ReservationAsked { id: u64, reservation: JobId, ask: ReservationAsk },
+    "reservation_decided" Events Reservation ReservationDecided(ReservationDecided),
+    "script_changed" Events Script ScriptChanged(ScriptChange),
     "node_joined" Events Node NodeJoined(NodeJoined),
     "node_left" Events Node NodeLeft { agent: u64 },
     "node_drained" Events Node NodeDrained { drained: bool },
@@ -107,6 +124,8 @@ bodies! {
     "node_silent" Events Order NodeSilent {},
     "launch_ordered" Events Order LaunchOrdered(Launch),
     "job_ordered" Events Order JobOrdered { job: JobId, verb: Verb },
+    /// All the jobs that now give way to interactive ones there, with how many CPUs each shares.
+    "yield_ordered" Events Order YieldOrdered { jobs: Vec<(JobId, u32)> },
     /// As `requested`, for a supervisor whose agent reads the log for it.
     "unit_requested" Events Order UnitRequested { job: JobId, unit: UnitId, id: u64, request: Request },
     /// A write-once claim that a server makes for the first user who writes to a job.
@@ -117,6 +136,9 @@ bodies! {
     /// An administrator's rule has turned true of the node.
     "node_alerted" Events Alert NodeAlerted { node: String, rule: String, detail: String },
     "node_report" Samples Node NodeReport(NodeReport),
+    "node_files" Samples Files NodeFiles(Holdings),
+    "terminal_input" Output Input TerminalInput(TerminalInput),
+    "terminal_notice" Output Unit TerminalNotice(TerminalNotice),
     /// `dropped` bytes of the pipe were left out before these.
     "output" Output Unit Output { pipe: Pipe, dropped: u64, bytes: Bytes },
     "metric_samples" Samples Metric MetricSamples(Pushed),
@@ -152,7 +174,14 @@ impl Message {
         !matches!(self.body, Body::Unknown(_))
             && matches!(
                 self.body.place().1,
-                Topic::Round | Topic::Node | Topic::Order | Topic::Directory | Topic::Alert
+                Topic::Round
+                    | Topic::Node
+                    | Topic::Order
+                    | Topic::Directory
+                    | Topic::Alert
+                    | Topic::Reservation
+                    | Topic::Script
+                    | Topic::Files
             )
     }
 
@@ -168,6 +197,8 @@ impl Message {
                     | UnitResumed {}
                     | UnitEnded(_)
                     | UnitRefused { .. }
+                    | UnitPrepared {}
+                    | TerminalNotice(_)
                     | Answered { .. }
                     | IntervalChanged { .. }
                     | RuleAdded { .. }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobId, Indices, Nanos, Rank};
+use crate::{BlobId, Indices, Launcher, Nanos, Rank, Terminal, is_default};
 
 /// An argument, a path or a variable as the kernel has it: it need not be UTF-8.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +52,11 @@ pub struct Recipe {
     pub patterns: Vec<String>,
     pub pattern_file: Option<Bytes>,
     pub statsd: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launcher: Option<Launcher>,
+    /// Of an interactive job.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terminal: Option<Terminal>,
 }
 
 #[derive(

@@ -56,6 +56,17 @@ pub enum Request {
     Cancel {},
     Suspend {},
     Resume {},
+    /// Start the unit that was prepared.
+    Commit {},
+    /// Warn it with the signal, and kill it after the grace time. It ends as cancelled.
+    Evict {
+        signal: i32,
+        grace: Nanos,
+    },
+    /// Whether to give way to an interactive job.
+    Yield {
+        yields: bool,
+    },
     /// Write what has been pushed so far.
     Flush {},
 }

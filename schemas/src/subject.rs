@@ -54,6 +54,12 @@ pub enum Topic {
     Grant,
     Directory,
     Alert,
+    Reservation,
+    Script,
+    Files,
+    Param,
+    Note,
+    Input,
 }
 
 impl Topic {
@@ -79,6 +85,12 @@ impl Topic {
             Self::Grant => "grant",
             Self::Directory => "directory",
             Self::Alert => "alert",
+            Self::Reservation => "reservation",
+            Self::Script => "script",
+            Self::Files => "files",
+            Self::Param => "param",
+            Self::Note => "note",
+            Self::Input => "input",
         }
     }
 }

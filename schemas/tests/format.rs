@@ -189,14 +189,15 @@ fn control_examples() -> Vec<Body> {
         directory: "/src".into(),
         recipe: "ab12".into(),
         count: 5,
-        one_per_node: false,
         demand,
+        ..Part::default()
     };
     let placement = Placement {
         node: "n1".into(),
         agent: 5,
         order: 6,
-        slot: Slot { id: 2, cpus: 2, memory_bytes: Some(1 << 30) },
+        slot: Slot { id: 2, cpus: 2, memory_bytes: Some(1 << 30), ..Slot::default() },
+        time_limit: None,
         attempts: vec![Attempt { unit: 2, rank: 1, number: 1 }],
         leads: true,
     };
@@ -210,6 +211,7 @@ fn control_examples() -> Vec<Body> {
             array: Some(Indices(vec![(1, 9, 2)])),
             concurrency: Some(2),
             after: vec![After { job, when: When::Any }],
+            ..JobSubmitted::default()
         }),
         Body::JobAsked { id: 9, ask: Ask::Update(Update { cpus: Some(4), ..Update::default() }) },
         Body::RoundDecided {
@@ -230,6 +232,7 @@ fn control_examples() -> Vec<Body> {
             timeout: 30 * SECOND,
             through: 6,
             holding: vec![(job, 2)],
+            offer: Offer::default(),
         }),
         Body::NodeLeft { agent: 5 },
         Body::NodeDrained { drained: true },
@@ -244,6 +247,7 @@ fn control_examples() -> Vec<Body> {
                 memory_limit_bytes: Some(1 << 30),
                 first_unit: 2,
                 rules: [("0a1b2c3d".into(), Some("loss < 1".into()))].into(),
+                ..Terms::default()
             },
         }),
         Body::JobOrdered { job, verb: Verb::Cancel },

@@ -37,7 +37,10 @@ fn acts_as_owner(rule: &str) -> bool {
 pub(crate) fn right_for(job: &JobState, request: &Request) -> Right {
     match request {
         Request::Flush {} => Right::Read,
-        Request::Lead { .. } => Right::Own,
+        Request::Lead { .. }
+        | Request::Commit {}
+        | Request::Evict { .. }
+        | Request::Yield { .. } => Right::Own,
         Request::AddRule { text } if acts_as_owner(text) => Right::Own,
         Request::RemoveRule { rule }
             if job.rules().get(rule.as_str()).is_none_or(|rule| acts_as_owner(&rule.text)) =>
@@ -160,7 +163,8 @@ impl Guard {
     /// For what commands write about a job that exists.
     fn admit_wish(&self, message: &Message, bytes: usize) -> Result<()> {
         valid(limits::require(
-            message.seq == 1 && bytes <= REQUEST_BYTES,
+            (message.seq == 1 || matches!(message.body, Body::TerminalInput(_)))
+                && bytes <= REQUEST_BYTES,
             "a request must be one message of at most 128 KiB",
         ))?;
         let id = message.job;
@@ -183,6 +187,10 @@ impl Guard {
                     _ => forbidden("a request goes to the node of its unit"),
                 }
             }
+            Body::ParamSet { name, value } => self
+                .job(id, Right::Control)
+                .and_then(|_| valid(xjob_api::params::check(name, value.as_deref()))),
+            Body::TerminalInput(_) | Body::UnitNoted(_) => self.job(id, Right::Own).map(drop),
             Body::JobGranted { to, right } => self.admit_grant(id, to, *right),
             _ => forbidden("that is not a message which users write"),
         }

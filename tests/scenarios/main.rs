@@ -2,6 +2,7 @@
 
 mod accounts;
 mod accuracy;
+mod autoscale;
 mod buffers;
 mod cgroups;
 mod crashes;
@@ -10,10 +11,15 @@ mod faults;
 mod http;
 mod identity;
 mod inspect;
+mod interactive;
 mod lab;
+mod lua;
 mod metrics;
 #[path = "../support/nats.rs"]
 mod nats;
+mod offers;
+mod parallel;
+mod params;
 mod paraver;
 mod placement;
 mod rights;

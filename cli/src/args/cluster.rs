@@ -107,6 +107,8 @@ pub(crate) struct AgentArgs {
     /// How long the node may be silent before its units are reported lost
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = timeout)]
     pub timeout: Nanos,
+    #[command(flatten)]
+    pub offer: super::offer::OfferArgs,
     /// Let jobs run as root
     #[arg(long)]
     pub allow_root: bool,

@@ -1,8 +1,13 @@
 //! The commands and their flags.
 
+pub(crate) mod attach;
 mod cluster;
 mod metric;
+mod offer;
+pub(crate) mod parallel;
+pub(crate) mod param;
 mod run;
+pub(crate) mod script;
 mod steer;
 mod submit;
 mod users;
@@ -51,6 +56,8 @@ pub(crate) enum Command {
     Monitor(MonitorArgs),
     /// Queue a command on this machine or a cluster, and print the job's id
     Submit(Box<SubmitArgs>),
+    #[command(flatten)]
+    Attach(attach::AttachCommands),
     /// Return when jobs have ended, with their exit code
     Wait(WaitArgs),
     /// Print a job's state
@@ -71,6 +78,8 @@ pub(crate) enum Command {
     Update(UpdateArgs),
     /// Add units to a running job
     Spawn(SpawnArgs),
+    #[command(flatten)]
+    Parallel(parallel::ParallelCommands),
     /// List jobs, or a job's processes or threads
     Ps(PsArgs),
     /// Show how a job stands and what it has used
@@ -86,6 +95,8 @@ pub(crate) enum Command {
     /// Add, list and remove the rules of a running job
     #[command(subcommand)]
     Rule(RuleCommand),
+    #[command(flatten)]
+    Param(param::ParamCommands),
     /// Print each firing of a rule, or of all a job's rules, until the job ends
     Watch(WatchArgs),
     /// Set two jobs side by side, and fail if the second is over budget
@@ -125,6 +136,8 @@ pub(crate) enum Command {
     Agent(AgentArgs),
     /// List the nodes, or drain some
     Nodes(NodesArgs),
+    #[command(flatten)]
+    Script(script::ScriptCommands),
     /// Say what this machine lets xjob see, and how to allow more
     Doctor {
         /// Print JSON

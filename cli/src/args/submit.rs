@@ -36,6 +36,18 @@ pub(crate) struct SubmitArgs {
     /// Run the command once on each of this many nodes
     #[arg(long, value_name = "N", conflicts_with = "tasks", value_parser = nodes())]
     pub nodes: Option<u32>,
+    /// Run it this many times, all at once: anywhere, or spread evenly over --nodes
+    #[arg(long, value_name = "N", conflicts_with = "tasks", value_parser = nodes())]
+    pub ranks: Option<u32>,
+    /// Start the units as one MPI program, or with plain only tell each the hosts
+    #[arg(long, value_name = "KIND", value_enum, conflicts_with = "tasks")]
+    pub mpi: Option<Mpi>,
+    /// Your own program that starts the ranks, with its arguments; it runs once, and gets the hosts
+    #[arg(long, value_name = "COMMAND", requires = "mpi", value_parser = words)]
+    pub launcher: Option<Words>,
+    /// Start now or fail now, and connect it to this terminal
+    #[arg(long, short, conflicts_with_all = ["tasks", "after", "after_failure", "after_any"])]
+    pub interactive: bool,
     /// Run it once for each number, in XJOB_TASK: 1-100, 0-99:2 or 1,5,7; %N at the end is --concurrency
     #[arg(long, value_name = "NUMBERS", group = "tasks", value_parser = array, allow_hyphen_values = true)]
     pub array: Option<(Indices, Option<u32>)>,
@@ -179,4 +191,31 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("it is not NAME=VALUE")?;
     Ok((name.into(), value.into()))
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Mpi {
+    Openmpi,
+    Mpich,
+    Plain,
+}
+
+#[derive(Clone)]
+pub(crate) struct Words(pub Vec<String>);
+
+fn words(text: &str) -> Result<Words, &'static str> {
+    shlex::split(text)
+        .filter(|words| !words.is_empty())
+        .map(Words)
+        .ok_or("it is empty, or a quote in it is not closed")
+}
+
+impl From<Mpi> for xjob_schemas::Mpi {
+    fn from(mpi: Mpi) -> Self {
+        match mpi {
+            Mpi::Openmpi => Self::Openmpi,
+            Mpi::Mpich => Self::Mpich,
+            Mpi::Plain => Self::Plain,
+        }
+    }
 }

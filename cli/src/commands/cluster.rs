@@ -50,6 +50,7 @@ pub(crate) fn agent(args: AgentArgs) -> Result<()> {
         } else {
             args.disks
         },
+        offer: args.offer.into(),
         on_demand: args.on_demand,
     };
     if location.is_exposed() {

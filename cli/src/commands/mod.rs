@@ -1,5 +1,6 @@
 //! One module for each command, and what they share.
 
+pub(crate) mod attach;
 mod cluster;
 mod compare;
 mod doctor;
@@ -7,9 +8,12 @@ mod events;
 mod login;
 mod logs;
 mod metric;
+pub(crate) mod parallel;
+pub(crate) mod param;
 mod ps;
 mod rule;
 mod run;
+pub(crate) mod script;
 mod server;
 mod show;
 mod steer;

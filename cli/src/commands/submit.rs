@@ -91,8 +91,15 @@ fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Ingredients)> {
     let (array, concurrency) = args.array.clone().unzip();
     let (array, demand) =
         (array.or(of_lines), demand(&args.demand, Demand { cpus: 1, ..Demand::default() }));
-    let count = array.as_ref().map_or(args.nodes.unwrap_or(1), |array| array.count() as u32);
-    let shape = Part { count, one_per_node: array.is_none(), demand, ..Part::default() };
+    let count =
+        array.as_ref().map_or(args.ranks.or(args.nodes).unwrap_or(1), |array| array.count() as u32);
+    let shape = Part {
+        count,
+        one_per_node: array.is_none(),
+        per_node: args.ranks.map(|ranks| ranks.div_ceil(args.nodes.unwrap_or(1))),
+        demand,
+        ..Part::default()
+    };
     let recipe = Recipe {
         array: array.clone(),
         output_bytes: output_share(args.log_limit, &shape),
@@ -104,6 +111,16 @@ fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Ingredients)> {
         patterns: common.patterns.iter().map(ToString::to_string).collect(),
         pattern_file: common.match_file.clone().map(|path| path.into_os_string().into()),
         statsd: common.statsd.map(|address| address.to_string()),
+        launcher: args.mpi.map(|mpi| xjob_schemas::Launcher {
+            mpi: mpi.into(),
+            command: args
+                .launcher
+                .iter()
+                .flat_map(|words| &words.0)
+                .map(|word| Bytes(word.clone().into()))
+                .collect(),
+        }),
+        terminal: args.interactive.then(super::attach::terminal).transpose()?,
         ..Recipe::default()
     };
     let (part, mut ingredients) = here(&args.command, shape, recipe)?;
@@ -120,7 +137,8 @@ fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Ingredients)> {
         main: part,
         array,
         concurrency: args.concurrency.or(concurrency.flatten()),
-        after: Vec::new(),
+        manner: xjob_schemas::Manner { interactive: args.interactive, ..Default::default() },
+        ..JobSubmitted::default()
     };
     Ok((spec, ingredients))
 }
@@ -165,6 +183,15 @@ pub(crate) fn submit(args: SubmitArgs, out: &mut dyn Write) -> Result<i32> {
         || spec.main.demand.memory_bytes.is_some()
         || args.nodes > Some(1);
     let id = new_job_id();
+    if args.interactive {
+        return super::attach::submit_and_attach(
+            &service,
+            id,
+            spec,
+            ingredients,
+            args.common.quiet,
+        );
+    }
     service.submit(id, spec, ingredients)?;
     if args.json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") }?;
     out.flush()?;
@@ -228,7 +255,17 @@ pub(crate) fn update(args: UpdateArgs) -> Result<()> {
     let DemandArgs { cpus, mem: memory_bytes, time: time_limit, retries } = args.demand;
     let (name, nodes, concurrency, tags) =
         (args.name, args.nodes, args.concurrency, Some(args.tags).filter(|tags| !tags.is_empty()));
-    let update = Update { name, tags, nodes, cpus, memory_bytes, time_limit, retries, concurrency };
+    let update = Update {
+        name,
+        tags,
+        nodes,
+        cpus,
+        memory_bytes,
+        time_limit,
+        retries,
+        concurrency,
+        ..Update::default()
+    };
     ensure!(update != Update::default(), "say what is to change, such as --cpus 4");
     let service = service()?;
     service.steer(&[named_job(&service, args.job)?], &Ask::Update(update))?.remove(0)

@@ -31,6 +31,7 @@ pub struct AgentOptions {
     pub allow_root: bool,
     /// It reports how full the fullest of their file systems is.
     pub disks: Vec<std::path::PathBuf>,
+    pub offer: super::OfferOptions,
     /// A manager started it, and it leaves after that manager.
     pub on_demand: bool,
 }
@@ -59,6 +60,8 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
     // Before any thread that stays, as threads inherit it.
     let stop = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     stop.thread_block()?;
+    let offering = super::offer::Offering::new(&options)?;
+    let sensors = super::sensors::Sensors::start(&location, &options.name, &offering.offer)?;
     let log: Arc<dyn Log> = Outage::open(&location)?.into();
     // After a boot these ends must be in the log before the new identity is.
     let (spools, before) = (premises.spools(), Book::saved(&premises).unwrap_or_default());
@@ -122,8 +125,19 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         events: events.clone(),
     };
     let (writer, queues, requests) = (orders.writer, BTreeMap::new(), VecDeque::new());
-    let mut agent =
-        Agent { location, premises, options, writer, ledger, crew, errands, queues, requests };
+    let mut agent = Agent {
+        location,
+        premises,
+        options,
+        writer,
+        ledger,
+        crew,
+        errands,
+        queues,
+        requests,
+        offering,
+        sensors,
+    };
     unstarted.into_iter().for_each(|key| agent.refuse(key, "its agent was restarted", true));
     agent.join();
     spawn("orders", move || orders.run(log))?;

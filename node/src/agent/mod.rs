@@ -6,7 +6,9 @@ mod crew;
 mod forwarder;
 mod joining;
 mod ledger;
+mod offer;
 mod orders;
+mod sensors;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::net::UnixStream;
@@ -27,6 +29,7 @@ use crew::Crew;
 use forwarder::Errand;
 pub use joining::{AgentOptions, capacity, serve};
 use ledger::{Change, Held, Ledger};
+pub use offer::OfferOptions;
 use orders::{Batch, Order};
 
 /// Units that have waited this long for their slot go back to the managers, as others may be free.
@@ -63,6 +66,8 @@ struct Agent {
     /// By job and slot, with when each last moved.
     queues: BTreeMap<(JobId, UnitId), (Instant, VecDeque<Start>)>,
     requests: VecDeque<u64>,
+    offering: offer::Offering,
+    sensors: sensors::Sensors,
 }
 
 fn request(verb: Verb) -> Request {
@@ -70,6 +75,7 @@ fn request(verb: Verb) -> Request {
         Verb::Cancel => Request::Cancel {},
         Verb::Suspend => Request::Suspend {},
         Verb::Resume => Request::Resume {},
+        Verb::Commit => Request::Commit {},
     }
 }
 
@@ -107,7 +113,7 @@ impl Agent {
             self.crew.dismiss_idle();
             if reported.elapsed() >= period {
                 reported = Instant::now();
-                self.report();
+                self.report(false);
             }
             if is_tick && self.options.on_demand && !self.is_needed() {
                 return Ok(());
@@ -126,9 +132,9 @@ impl Agent {
         let _ = self.errands.send(Errand::Say(message.into(), None));
     }
 
-    fn report(&self) {
+    fn report(&mut self, joins: bool) {
         let (load, memory_available_bytes) = xjob_collectors::node_pressure();
-        self.say(Body::NodeReport(NodeReport {
+        let mut report = NodeReport {
             agent: self.ledger.book.agent,
             load,
             memory_available_bytes,
@@ -139,12 +145,19 @@ impl Agent {
                 .filter_map(|path| disk_used(path))
                 .reduce(f64::max),
             spool_bytes: Some(self.premises.spools().bytes()),
-        }));
+            attributes: self.offering.changing(),
+        };
+        self.sensors.add_to(&mut report);
+        self.offering
+            .holdings(joins)
+            .into_iter()
+            .for_each(|files| self.say(Body::NodeFiles(files)));
+        self.say(Body::NodeReport(report));
     }
 
-    fn join(&self) {
+    fn join(&mut self) {
+        self.report(true);
         let (book, options) = (&self.ledger.book, &self.options);
-        self.report();
         self.say(Body::NodeJoined(NodeJoined {
             name: self.premises.name.clone(),
             agent: book.agent,
@@ -153,6 +166,7 @@ impl Agent {
             timeout: options.timeout,
             through: book.through,
             holding: book.held.keys().copied().collect(),
+            offer: self.offering.offer.clone(),
         }));
     }
 

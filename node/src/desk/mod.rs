@@ -49,6 +49,8 @@ pub(crate) enum Order {
     Cancel,
     Suspend(bool),
     Interval(Nanos),
+    Evict { signal: i32, grace: Nanos },
+    Yield(bool),
 }
 
 /// The supervisor's parts that the desk works with.

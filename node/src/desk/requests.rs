@@ -34,13 +34,16 @@ impl Desk {
             | Request::Signal { .. }
             | Request::SignalProcess { .. }
             | Request::Cancel {}
+            | Request::Evict { .. }
             | Request::Suspend {}
             | Request::Resume {}
                 if self.ended =>
             {
                 return Err(crate::HAS_ENDED.into());
             }
-            Request::Flush {} => {}
+            Request::Flush {} | Request::Commit {} => {}
+            Request::Evict { signal, grace } => self.orders.push(Order::Evict { signal, grace }),
+            Request::Yield { yields } => self.orders.push(Order::Yield(yields)),
             Request::Lead { since, fired } => {
                 (self.watch.defers, self.heir) = (false, Some((since, fired)));
                 self.listen(since, now);

@@ -147,7 +147,7 @@ impl Worker {
     /// Whether processes were left behind. An error means that the command was not started.
     fn run(&mut self, start: Start, inherited: &Inherited) -> Result<bool> {
         let Start { job, attempt, slot, terms, line, recipe, pass } = start;
-        let Terms { time_limit, ranks, memory_limit_bytes, first_unit, rules } = terms;
+        let Terms { time_limit, ranks, memory_limit_bytes, first_unit, rules, .. } = terms;
         recipe.into_iter().for_each(|recipe| self.adopt(recipe, pass.as_deref()));
         let blobs = self.recipe.clone();
         let task = blobs.as_ref().and_then(|blobs| blobs.0.array.as_ref()?.of(attempt.rank));
@@ -196,6 +196,7 @@ impl Worker {
                 units: None,
             },
             owner: None,
+            wrapper: wrapper(recipe)?,
             node: self.node.clone(),
             attempt: attempt.number,
             task,
@@ -215,6 +216,13 @@ impl Worker {
             run.carry_out(berth, &location, inherited, &mut self.signals, |_| Outlet::Agent(link))?;
         Ok(ended.left_behind)
     }
+}
+
+/// A unit of a parallel program is started by `xjob parallel`.
+fn wrapper(recipe: &Recipe) -> Result<Vec<OsString>> {
+    let Some(launcher) = &recipe.launcher else { return Ok(Vec::new()) };
+    let own = crate::local::own_program().get_program().into();
+    Ok(vec![own, "parallel".into(), serde_json::to_string(launcher)?.into(), "--".into()])
 }
 
 /// Those that it was submitted with and that were added since, less those that were removed.

@@ -4,8 +4,10 @@ mod jobs;
 mod log;
 mod metrics;
 mod nodes;
+mod params;
 mod prometheus;
 mod rules;
+mod scripts;
 mod steering;
 mod streams;
 mod submit;
@@ -27,7 +29,13 @@ macro_rules! routes {
     };
 }
 
+use routes;
+
 pub(crate) fn table() -> Vec<Route> {
+    [core(), params::table(), scripts::table()].into_iter().flatten().collect()
+}
+
+fn core() -> Vec<Route> {
     routes! {
         GET "/v1/jobs" User => jobs::list_jobs "A page of the jobs that the caller may read, the newest first",
         POST "/v1/jobs" User => submit::submit "Queue a job; the answer comes once the log has it",

@@ -70,6 +70,7 @@ pub(super) fn update(call: &Call, _: NoQuery, Json(changes): Json<Changes>) -> R
         time_limit: time_limit_s.map(nanos),
         retries,
         concurrency,
+        ..Update::default()
     };
     valid(limits::check_update(&update))?;
     steer(call, Ask::Update(update))

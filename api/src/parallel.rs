@@ -1,0 +1,1 @@
+//! What the units of a parallel job ask of each other.

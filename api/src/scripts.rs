@@ -1,0 +1,1 @@
+//! Loads and lists the administrators' Lua scripts.

@@ -1,0 +1,1 @@
+//! Connects a front to an interactive job.

@@ -1,0 +1,1 @@
+//! The example of a service that grows with its load.

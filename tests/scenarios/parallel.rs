@@ -1,0 +1,1 @@
+//! MPI programs, and launchers of the user.

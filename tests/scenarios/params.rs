@@ -1,0 +1,1 @@
+//! Named values that running applications read.
