@@ -1,13 +1,11 @@
 //! Starts a unit's first process, and holds it before its `exec` while the collectors attach.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::PipeWriter;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -44,7 +42,7 @@ impl Child {
     /// This process must have no other threads.
     pub(crate) fn hold(
         command: &[OsString],
-        variables: &[(&str, OsString)],
+        variables: &[(impl AsRef<OsStr>, OsString)],
         inherited: &Inherited,
         output: Option<[PipeWriter; 2]>,
         birth: Birth,
@@ -123,15 +121,7 @@ impl Child {
         recv(self.gate.as_ref()?.as_raw_fd(), &mut code, MsgFlags::MSG_DONTWAIT)
             .ok()
             .filter(|&length| length == code.len())?;
-        let cause = match Errno::from_raw(i32::from_ne_bytes(code)) {
-            Errno::ENOENT if exists(program) => {
-                "its interpreter was not found; check its #! line, also for a Windows line ending"
-            }
-            Errno::ENOENT => "command not found",
-            _ if Path::new(program).is_dir() => "it is a folder",
-            error => error.desc(),
-        };
-        Some(format!("cannot run {program:?}: {cause}"))
+        Some(crate::program::failure(program, Errno::from_raw(i32::from_ne_bytes(code))))
     }
 }
 
@@ -141,12 +131,4 @@ impl Drop for Child {
             self.release();
         }
     }
-}
-
-fn exists(program: &OsStr) -> bool {
-    if program.as_bytes().contains(&b'/') {
-        return Path::new(program).is_file();
-    }
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|folder| folder.join(program).is_file())
 }

@@ -4,7 +4,7 @@
 //! again and again the page faults that follow each `fork`: a fifth of the cost of a short task.
 
 use std::env;
-use std::ffi::{CString, NulError, OsString, c_char, c_int, c_void};
+use std::ffi::{CString, NulError, OsStr, OsString, c_char, c_int, c_void};
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 
@@ -47,12 +47,12 @@ pub(crate) struct Exec {
 impl Exec {
     pub(crate) fn new(
         command: &[OsString],
-        variables: &[(&str, OsString)],
+        variables: &[(impl AsRef<OsStr>, OsString)],
         inherited: Inherited,
         gate: [RawFd; 2],
     ) -> Result<Box<Self>, NulError> {
-        let kept =
-            env::vars_os().filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours));
+        let kept = env::vars_os()
+            .filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours.as_ref()));
         let environment = kept
             .chain(variables.iter().map(|(name, value)| (name.into(), value.into())))
             .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));

@@ -16,6 +16,7 @@ pub mod local;
 mod outage;
 mod outbox;
 mod outlet;
+mod program;
 mod recover;
 pub mod replay;
 mod run;

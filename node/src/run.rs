@@ -87,7 +87,7 @@ pub(crate) struct Berth {
     /// Those before it belong to an earlier run of the job.
     pub first_unit: UnitId,
     pub soft_limits: Vec<Limit>,
-    pub variables: Vec<(&'static str, OsString)>,
+    pub variables: Vec<(String, OsString)>,
     /// How much of its output goes in the log.
     pub output_bytes: Option<u64>,
     pub limits: Limits,
@@ -181,7 +181,7 @@ impl Run {
                     place
                         .into_iter()
                         .chain(desk.variables())
-                        .map(|(name, value)| (name, value.into())),
+                        .map(|(name, value)| (name.into(), value.into())),
                 );
                 let birth =
                     match (berth.has_agent(), self.tracking.tracker, berth.limits.memory_bytes) {

@@ -16,6 +16,10 @@ const OWN: [i32; 4] = [libc::SIGCHLD, libc::SIGPIPE, libc::SIGXFSZ, libc::SIGXCP
 const TERMINAL: [i32; 6] =
     [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGWINCH];
 
+pub(crate) fn asks_to_end(signal: i32) -> bool {
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal)
+}
+
 pub(crate) struct Received {
     pub signal: i32,
     /// The unit's first process has not had it.

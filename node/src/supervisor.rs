@@ -15,7 +15,7 @@ use crate::desk::matcher::Matcher;
 use crate::desk::{Desk, Order, Unit};
 use crate::journal::Journal;
 use crate::limits::Limits;
-use crate::signals::{Received, Signals};
+use crate::signals::{Received, Signals, asks_to_end};
 use crate::worker::wire::Told;
 use crate::{LeftoverPolicy, Run};
 
@@ -85,10 +85,6 @@ pub(crate) struct Supervisor<'a> {
     /// On request, not by job control.
     suspended: bool,
     afterwards: Option<Afterwards>,
-}
-
-fn asks_to_end(signal: i32) -> bool {
-    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal)
 }
 
 impl<'a> Supervisor<'a> {
@@ -174,7 +170,8 @@ impl<'a> Supervisor<'a> {
                     self.begin_to_end(now, Signal::SIGTERM);
                     self.cancelled = true;
                 }
-                Order::Evict { .. } | Order::Yield(_) => {}
+                Order::Evict { signal, grace } => self.evict(now, signal, grace),
+                Order::Yield(_) => {}
                 Order::Suspend(suspended) => self.set_suspended(now, suspended),
                 Order::Interval(interval) => (self.interval, self.next_sample) = (interval, now),
             }
@@ -198,9 +195,25 @@ impl<'a> Supervisor<'a> {
     }
 
     fn begin_to_end(&mut self, now: Nanos, signal: Signal) {
-        if !self.is_ending() || signal == Signal::SIGKILL {
+        let is_far = self.killing.is_some_and(|(time, _)| time > now + CANCEL_GRACE);
+        if !self.is_ending() || is_far || signal == Signal::SIGKILL {
             self.killing = Some((now, signal));
         }
+    }
+
+    fn evict(&mut self, now: Nanos, signal: i32, grace: Nanos) {
+        if self.is_ending() {
+            return;
+        }
+        self.set_suspended(now, false);
+        let ends = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP].contains(&signal);
+        if ends || self.afterwards.is_some() {
+            self.parts.collector.signal_all(signal, false);
+        } else {
+            self.parts.collector.signal_first(signal);
+        }
+        self.cancelled = true;
+        self.killing.get_or_insert((now.saturating_add(grace), Signal::SIGKILL));
     }
 
     fn pass_limit(&mut self, now: Nanos, limit: Limit) {
@@ -349,7 +362,10 @@ impl<'a> Supervisor<'a> {
                 Notice::Continued => self.child_stopped = false,
                 Notice::Ended(exit) => {
                     let until = match self.run.leftover {
-                        _ if self.is_ending() => now + CANCEL_GRACE + KILL_GRACE,
+                        _ if self.is_ending() => {
+                            let kill = self.killing.map_or(now, |(time, _)| time);
+                            kill.max(now + CANCEL_GRACE).saturating_add(KILL_GRACE)
+                        }
                         LeftoverPolicy::Leave => now + STRAGGLERS,
                         LeftoverPolicy::Wait => Nanos::MAX,
                         LeftoverPolicy::Kill => {

@@ -25,6 +25,7 @@ const STACK_BYTES: usize = 256 << 10;
 #[derive(Default)]
 pub(super) struct Hand {
     line: Option<Arc<UnixStream>>,
+    pid: Option<i32>,
     pub unit: Option<(Key, Slot)>,
     /// `None` until its first word.
     pub status: Option<Status>,
@@ -77,6 +78,7 @@ impl Hand {
     pub(super) fn heard(&mut self, status: Status, line: Option<Arc<UnixStream>>) -> Option<Key> {
         let is_greeting = line.is_some();
         (self.status, self.forwarded) = (Some(status), self.forwarded.max(status.forwarded));
+        self.pid = self.pid.or_else(|| Some(wire::credentials(line.as_ref()?)?.pid()));
         self.line = line.or(self.line.take());
         let key = self.unit.map(|(key, _)| key);
         if status.running.is_some() || !(is_greeting || status.finished == key) {
@@ -122,7 +124,7 @@ impl Crew {
         let child = start().inspect_err(|_| _ = spools.remove(name))?;
         Ok(self.listen(
             id,
-            Hand { account: Some(account), ..Hand::default() },
+            Hand { account: Some(account), pid: Some(child.id() as i32), ..Hand::default() },
             Some((ours, child)),
         )?)
     }
@@ -183,6 +185,11 @@ impl Crew {
 
     pub(super) fn running(&self) -> impl Iterator<Item = (Key, Slot)> {
         self.hands.values().filter_map(|hand| hand.unit)
+    }
+
+    /// The same units, with the pids of the supervisors that have been heard from.
+    pub(super) fn supervisors(&self) -> impl Iterator<Item = (Key, Option<i32>)> {
+        self.hands.values().filter_map(|hand| Some((hand.unit?.0, hand.pid)))
     }
 
     /// A supervisor with no unit leaves when its line closes.

@@ -125,6 +125,7 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         events: events.clone(),
     };
     let (writer, queues, requests) = (orders.writer, BTreeMap::new(), VecDeque::new());
+    let yielding = super::yielding::Yielding::open(&premises, ledger.book.agent);
     let mut agent = Agent {
         location,
         premises,
@@ -137,6 +138,7 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         requests,
         offering,
         sensors,
+        yielding,
     };
     unstarted.into_iter().for_each(|key| agent.refuse(key, "its agent was restarted", true));
     agent.join();

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use rmp_serde::decode::Error::{InvalidDataRead, InvalidMarkerRead};
 use serde::{Deserialize, Serialize};
-use xjob_schemas::{Slot, Verb, WriterId};
+use xjob_schemas::{Nanos, Slot, Verb, WriterId};
 use xjob_store::{Head, replace_file};
 
 use crate::worker::wire::{Key, Premises};
@@ -33,12 +33,24 @@ pub(super) struct Book {
     pub last_handed: BTreeMap<WriterId, Key>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Held {
     pub slot: Slot,
     pub worker: Option<WriterId>,
     /// What it was last told, to tell it again after a restart.
     pub verb: Option<Verb>,
+    /// The same: a signal and a grace time.
+    #[serde(default)]
+    pub eviction: Option<(i32, Nanos)>,
+}
+
+impl Held {
+    /// Nothing takes back a cancel, and a commit takes back nothing.
+    pub(super) fn told(&mut self, verb: Verb) {
+        if !matches!((self.verb, verb), (Some(Verb::Cancel), _) | (Some(_), Verb::Commit)) {
+            self.verb = Some(verb);
+        }
+    }
 }
 
 /// It takes effect whole or not at all.

@@ -8,7 +8,9 @@ mod joining;
 mod ledger;
 mod offer;
 mod orders;
+mod room;
 mod sensors;
+mod yielding;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::net::UnixStream;
@@ -31,6 +33,7 @@ pub use joining::{AgentOptions, capacity, serve};
 use ledger::{Change, Held, Ledger};
 pub use offer::OfferOptions;
 use orders::{Batch, Order};
+use room::Taken;
 
 /// Units that have waited this long for their slot go back to the managers, as others may be free.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(1);
@@ -68,6 +71,7 @@ struct Agent {
     requests: VecDeque<u64>,
     offering: offer::Offering,
     sensors: sensors::Sensors,
+    yielding: yielding::Yielding,
 }
 
 fn request(verb: Verb) -> Request {
@@ -77,6 +81,15 @@ fn request(verb: Verb) -> Request {
         Verb::Resume => Request::Resume {},
         Verb::Commit => Request::Commit {},
     }
+}
+
+/// On its submitter's own machine, a unit that asked for no GPU sees those that the submitter did.
+fn variables(offering: &offer::Offering, gpus: u64, is_local: bool) -> Vec<(String, String)> {
+    let devices = offering.devices.iter().zip(0..u64::BITS).filter(|(_, bit)| gpus >> bit & 1 == 1);
+    let devices: Vec<_> = devices.map(|(device, _)| device.as_str()).collect();
+    let is_set = !devices.is_empty() || !(offering.devices.is_empty() || is_local);
+    let visible = is_set.then(|| ("CUDA_VISIBLE_DEVICES".into(), devices.join(",")));
+    offering.variables.iter().cloned().chain(visible).collect()
 }
 
 /// As `df` has it: what is kept for root does not count as room.
@@ -93,7 +106,7 @@ impl Agent {
         loop {
             let is_calm =
                 self.crew.hands.is_empty() && self.queues.is_empty() && !self.options.on_demand;
-            let left = period.saturating_sub(reported.elapsed());
+            let left = period.saturating_sub(reported.elapsed()).min(self.yielding.patience());
             let first = events.recv_timeout(if is_calm { left } else { left.min(TICK) }).ok();
             let is_tick = first.is_none();
             for event in first.into_iter().chain(events.try_iter()) {
@@ -110,6 +123,7 @@ impl Agent {
                 }
             }
             self.dispatch()?;
+            self.yielding.sweep(self.crew.supervisors())?;
             self.crew.dismiss_idle();
             if reported.elapsed() >= period {
                 reported = Instant::now();
@@ -195,33 +209,41 @@ impl Agent {
 
     /// The ledger has all of a batch before anything comes of it.
     fn take_orders(&mut self, Batch { cursor, through, orders }: Batch) -> Result<()> {
-        let mut change = Change { read: Some((cursor, through)), units: Vec::new() };
+        let mut changed = BTreeMap::new();
         for order in &orders {
             let (job, verb) = match *order {
                 Order::Start(Start { job, attempt, slot, .. }) => {
-                    change
-                        .units
-                        .push(((job, attempt.unit), Some(Held { slot, worker: None, verb: None })));
+                    changed.insert((job, attempt.unit), Held { slot, ..Held::default() });
                     continue;
                 }
                 Order::Unstartable(key, _) => {
-                    change.units.push((
-                        key,
-                        Some(Held { slot: Default::default(), worker: None, verb: None }),
-                    ));
+                    changed.insert(key, Held::default());
+                    continue;
+                }
+                Order::Request(key, _, Request::Evict { signal, grace }) => {
+                    if let Some(&held) = self.ledger.book.held.get(&key) {
+                        changed.entry(key).or_insert(held).eviction = Some((signal, grace));
+                    }
                     continue;
                 }
                 Order::Request(..) => continue,
+                Order::Yield(ref jobs) => {
+                    self.yielding.set(jobs.iter().copied())?;
+                    continue;
+                }
                 Order::Job(job, verb) => (Some(job), verb),
-                Order::Forfeit => (None, Verb::Cancel),
+                Order::Forfeit => {
+                    self.yielding.set([])?;
+                    (None, Verb::Cancel)
+                }
             };
             let handed = self.ledger.book.held.iter().filter(|(_, held)| held.worker.is_some());
-            let told = handed.filter(|(key, _)| job.is_none_or(|job| job == key.0));
-            change
-                .units
-                .extend(told.map(|(&key, &held)| (key, Some(Held { verb: Some(verb), ..held }))));
+            for (&key, &held) in handed.filter(|(key, _)| job.is_none_or(|job| job == key.0)) {
+                changed.entry(key).or_insert(held).told(verb);
+            }
         }
-        self.ledger.record(change)?;
+        let units = changed.into_iter().map(|(key, held)| (key, Some(held))).collect();
+        self.ledger.record(Change { read: Some((cursor, through)), units })?;
         orders.into_iter().for_each(|order| self.obey(order));
         Ok(())
     }
@@ -240,8 +262,12 @@ impl Agent {
             Order::Request(key, id, request) => {
                 self.requests.truncate(REQUESTS_KEPT);
                 self.requests.push_front(id);
+                if matches!(request, Request::Evict { .. }) {
+                    self.call_off(key);
+                }
                 return self.tell(|running| running == key, Some(id), &request);
             }
+            Order::Yield(_) => return,
             Order::Job(job, verb) => (Some(job), verb),
             Order::Forfeit => {
                 self.join();
@@ -249,10 +275,21 @@ impl Agent {
             }
         };
         let is_meant = |other| job.is_none_or(|job| job == other);
-        if verb != Verb::Resume {
+        if matches!(verb, Verb::Cancel | Verb::Suspend) {
             self.give_back(|other, _| is_meant(other), "it was called off");
         }
         self.tell(|(other, _)| is_meant(other), None, &request(verb));
+    }
+
+    /// Gives a unit back if it is still waiting for its slot.
+    fn call_off(&mut self, (job, unit): Key) {
+        let mut queues = self.queues.range_mut((job, 0)..=(job, UnitId::MAX));
+        let waiting = queues.find_map(|(_, (_, queue))| {
+            queue.remove(queue.iter().position(|start| start.attempt.unit == unit)?)
+        });
+        if waiting.is_some() {
+            self.refuse((job, unit), "it was called off", true);
+        }
     }
 
     fn tell(&mut self, which: impl Fn(Key) -> bool, id: Option<u64>, request: &Request) {
@@ -275,8 +312,12 @@ impl Agent {
         let ended = hand.heard(status, line);
         if let Some((key, _)) = status.running.filter(|_| is_greeting) {
             // A unit that the ledger does not know has been reported lost.
-            let verb = self.ledger.book.held.get(&key).map_or(Some(Verb::Cancel), |held| held.verb);
-            verb.into_iter().for_each(|verb| hand.tell(&Told::Request(key, None, request(verb))));
+            let lost = Held { verb: Some(Verb::Cancel), ..Held::default() };
+            let Held { verb, eviction, .. } = *self.ledger.book.held.get(&key).unwrap_or(&lost);
+            let eviction = eviction.map(|(signal, grace)| Request::Evict { signal, grace });
+            for request in eviction.into_iter().chain(verb.map(request)) {
+                hand.tell(&Told::Request(key, None, request));
+            }
         }
         if let Some(pid) = status.held {
             let allowed = hand
@@ -338,23 +379,22 @@ impl Agent {
     /// a unit that was given away may not have ended yet.
     fn dispatch(&mut self) -> Result<()> {
         let running: Vec<_> = self.crew.running().collect();
-        let mut cpus = running.iter().map(|(_, slot)| slot.cpus).sum::<u32>();
-        let mut memory = running.iter().filter_map(|(_, slot)| slot.memory_bytes).sum::<i64>();
+        let mut taken = running.iter().fold(Taken::default(), |taken, &(_, slot)| taken.and(slot));
         let mut wanted = Vec::new();
         for (&(job, id), (moved, queue)) in &mut self.queues {
             let Some(slot) = queue.front().map(|start| start.slot) else { continue };
-            let needed = (cpus + slot.cpus, memory + slot.memory_bytes.unwrap_or(0));
             let is_busy = running.iter().any(|&((other, _), slot)| (other, slot.id) == (job, id));
-            if is_busy || needed.0 > self.options.cpus || needed.1 > self.options.memory_bytes {
+            if is_busy || !taken.has_room_for(slot, &self.options) {
                 continue;
             }
-            ((cpus, memory), *moved) = (needed, Instant::now());
+            (taken, *moved) = (taken.and(slot), Instant::now());
             let Some((worker, hand)) = self.crew.free(queue[0].account()) else {
                 wanted.push(queue[0].account().cloned());
                 continue;
             };
-            let Some(start) = queue.pop_front() else { continue };
-            let held = Held { slot, worker: Some(worker), verb: None };
+            let Some(mut start) = queue.pop_front() else { continue };
+            start.variables = variables(&self.offering, start.terms.gpus, self.options.on_demand);
+            let held = Held { slot, worker: Some(worker), ..Held::default() };
             self.ledger.record(Change {
                 read: None,
                 units: vec![((job, start.attempt.unit), Some(held))],

@@ -25,6 +25,8 @@ pub(super) enum Order {
     Unstartable(Key, String),
     Job(JobId, Verb),
     Request(Key, u64, Request),
+    /// All the jobs that are to give way to interactive ones.
+    Yield(Vec<JobId>),
     /// The managers have given away all that the node had.
     Forfeit,
 }
@@ -100,6 +102,7 @@ impl Blobs {
                 line,
                 recipe,
                 pass: pass.clone(),
+                variables: Vec::new(),
             }));
         }
         Ok(starts)
@@ -201,6 +204,9 @@ impl Orders {
             Body::JobOrdered { job, verb } => vec![Order::Job(job, verb)],
             Body::UnitRequested { job, unit, id, request } => {
                 vec![Order::Request((job, unit), id, request)]
+            }
+            Body::YieldOrdered { jobs } => {
+                vec![Order::Yield(jobs.into_iter().map(|(job, _)| job).collect())]
             }
             Body::NodeSilent {} => vec![Order::Forfeit],
             _ => Vec::new(),

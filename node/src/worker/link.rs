@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use xjob_schemas::{Slot, WriterId};
+use xjob_schemas::{Body, Message, Slot, WriterId};
 use xjob_store::{Mask, Record, Spool};
 
 use super::wire::{self, Key, Status, Told};
@@ -76,6 +76,21 @@ impl Link {
     /// Readable when [`Self::receive`] has something to do. All that the old agent said comes first.
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         self.line.as_ref().map_or(self.listener.as_fd(), AsFd::as_fd)
+    }
+
+    pub(super) fn has_agent(&self) -> bool {
+        self.line.is_some()
+    }
+
+    /// For [`Self::receive`] to give again.
+    pub(super) fn put_back(&mut self, told: Vec<Told>) {
+        self.early.extend(told);
+    }
+
+    /// For what is said of a unit that has no journal.
+    pub(super) fn say(&mut self, (job, unit): Key, body: Body) {
+        let message = Message::lone(job, unit, fastrand::u64(1..), crate::now(), body);
+        self.send(vec![Record::from(&message)]);
     }
 
     pub(crate) fn waiter(&self) -> Waiter {

@@ -2,6 +2,7 @@
 //! one thread and no children. It outlives its agent for as long as it has a unit.
 
 mod link;
+mod prepared;
 pub(crate) mod wire;
 
 use std::cell::RefCell;
@@ -19,8 +20,8 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, access};
 use xjob_collectors::Options;
 use xjob_expr::{Action, Rule};
-use xjob_schemas::{Body, Bytes, Environment, Message, Recipe, Terms, WriterId};
-use xjob_store::{Location, Login, Mask, Record, Spool};
+use xjob_schemas::{Body, Bytes, Environment, Recipe, Terms, WriterId};
+use xjob_store::{Location, Login, Mask, Spool};
 
 use crate::limits::Limits;
 use crate::outlet::Outlet;
@@ -85,13 +86,7 @@ pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
         let (job, unit) = (start.job, start.attempt.unit);
         let left_behind = worker.run(start, &inherited).unwrap_or_else(|error| {
             let body = Body::UnitRefused { cause: format!("{error:#}"), again: false };
-            link.borrow_mut().send(vec![Record::from(&Message::lone(
-                job,
-                unit,
-                fastrand::u64(1..),
-                crate::now(),
-                body,
-            ))]);
+            link.borrow_mut().say((job, unit), body);
             true
         });
         let _ = std::env::set_current_dir("/");
@@ -146,12 +141,12 @@ impl Worker {
 
     /// Whether processes were left behind. An error means that the command was not started.
     fn run(&mut self, start: Start, inherited: &Inherited) -> Result<bool> {
-        let Start { job, attempt, slot, terms, line, recipe, pass } = start;
-        let Terms { time_limit, ranks, memory_limit_bytes, first_unit, rules, .. } = terms;
+        let Start { job, attempt, slot, terms, line, recipe, pass, variables } = start;
+        let Terms { time_limit, ranks, memory_limit_bytes, first_unit, rules, prepare, .. } = terms;
         recipe.into_iter().for_each(|recipe| self.adopt(recipe, pass.as_deref()));
         let blobs = self.recipe.clone();
         let task = blobs.as_ref().and_then(|blobs| blobs.0.array.as_ref()?.of(attempt.rank));
-        self.link.borrow_mut().begin((job, attempt.unit), slot, task.is_some());
+        self.link.borrow_mut().begin((job, attempt.unit), slot, task.is_some() && !prepare);
         let (recipe, _) = &*blobs.context("its agent sent no recipe")?;
         let mut location = self.location.clone();
         if let Some(Pass { url, token, .. }) = pass.as_deref() {
@@ -177,7 +172,12 @@ impl Worker {
         let argument = |word: &Bytes| {
             OsString::from(line.as_ref().filter(|_| word.0 == b"{}").unwrap_or(word))
         };
-        let run = plan(recipe, recipe.command.iter().map(argument).collect(), &rules)?;
+        let command: Vec<_> = recipe.command.iter().map(argument).collect();
+        command
+            .first()
+            .filter(|_| prepare)
+            .map_or(Ok(()), |program| crate::program::check(program))?;
+        let run = plan(recipe, command, &rules)?;
         let numbers = [
             ("XJOB_ATTEMPT", Some(attempt.number)),
             ("XJOB_CPUS", Some(slot.cpus.max(1))),
@@ -187,7 +187,7 @@ impl Worker {
         ];
         let numbers = numbers
             .into_iter()
-            .filter_map(|(name, number)| Some((name, number?.to_string().into())));
+            .filter_map(|(name, number)| Some((name.into(), number?.to_string().into())));
         let berth = Berth {
             seat: Seat {
                 job,
@@ -205,12 +205,25 @@ impl Worker {
             first_unit,
             soft_limits: setting::soft_limits_from(&recipe.limits),
             variables: numbers
-                .chain(line.as_ref().map(|line| ("XJOB_LINE", line.into())))
+                .chain(line.as_ref().map(|line| ("XJOB_LINE".into(), line.into())))
+                .chain(variables.into_iter().map(|(name, value)| (name, value.into())))
                 .collect(),
             output_bytes: Some(recipe.output_bytes),
             limits: Limits::new(time_limit, memory_limit_bytes),
         };
         self.signals.forget();
+        if prepare {
+            if let Some(address) = run.statsd {
+                std::net::UdpSocket::bind(address)
+                    .with_context(|| format!("cannot listen for StatsD on {address}"))?;
+            }
+            let (mut link, key) = (self.link.borrow_mut(), (job, attempt.unit));
+            link.say(key, Body::UnitPrepared {});
+            if let Err(cause) = prepared::await_commit(&mut link, &mut self.signals) {
+                link.say(key, Body::UnitRefused { cause: cause.into(), again: true });
+                return Ok(false);
+            }
+        }
         let link = self.link.clone();
         let ended =
             run.carry_out(berth, &location, inherited, &mut self.signals, |_| Outlet::Agent(link))?;

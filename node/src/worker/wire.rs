@@ -5,6 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::Arc;
 
+use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xjob_schemas::{
@@ -36,6 +37,9 @@ pub(crate) struct Start {
     pub recipe: Option<Arc<(Recipe, Environment)>>,
     /// Of a job that came through a server.
     pub pass: Option<Arc<Pass>>,
+    /// What the node adds to its environment.
+    #[serde(default)]
+    pub variables: Vec<(String, String)>,
 }
 
 /// Who a job runs as, and how it and its supervisor reach the log.
@@ -95,9 +99,11 @@ pub(crate) fn read<T: DeserializeOwned>(mut line: &UnixStream, most_bytes: u32) 
 
 /// Anyone on the host can reach an abstract socket, or bind its name.
 pub(crate) fn peer(line: &UnixStream) -> Option<u32> {
-    nix::sys::socket::getsockopt(line, nix::sys::socket::sockopt::PeerCredentials)
-        .ok()
-        .map(|peer| peer.uid())
+    credentials(line).map(|peer| peer.uid())
+}
+
+pub(crate) fn credentials(line: &UnixStream) -> Option<UnixCredentials> {
+    getsockopt(line, sockopt::PeerCredentials).ok()
 }
 
 /// Where a new agent finds a supervisor.
