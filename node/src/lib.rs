@@ -42,6 +42,7 @@ pub use outbox::Outbox;
 pub use recover::{forward, recover};
 pub use run::{Finished, LeftoverPolicy, Run, Subject, account, command_text, program_name};
 pub use setting::soft_limits;
+pub use signals::Signals;
 pub use supervisor::HEARTBEAT;
 pub use worker::work;
 pub use xjob::wire::SOCKET_VARIABLE;

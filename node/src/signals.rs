@@ -20,14 +20,14 @@ pub(crate) fn asks_to_end(signal: i32) -> bool {
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal)
 }
 
-pub(crate) struct Received {
+pub struct Received {
     pub signal: i32,
     /// The unit's first process has not had it.
     pub pass_on: bool,
     pub to_group: bool,
 }
 
-pub(crate) struct Signals {
+pub struct Signals {
     queue: SignalFd,
     witness: Option<Witness>,
     /// Ctrl-C was typed.
@@ -36,7 +36,7 @@ pub(crate) struct Signals {
 
 impl Signals {
     /// Threads and children that start later begin with all signals blocked.
-    pub(crate) fn block() -> Result<Self> {
+    pub fn block() -> Result<Self> {
         let mut all = SigSet::all();
         [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGSYS]
             .into_iter()
@@ -52,15 +52,15 @@ impl Signals {
     }
 
     /// After the job's first process, so that what the witness gets, that process got too.
-    pub(crate) fn add_witness(&mut self) {
+    pub fn add_witness(&mut self) {
         self.witness = Witness::start();
     }
 
-    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
+    pub fn fd(&self) -> BorrowedFd<'_> {
         self.queue.as_fd()
     }
 
-    pub(crate) fn next(&mut self, child: Pid) -> Option<Received> {
+    pub fn next(&mut self, child: Pid) -> Option<Received> {
         let info = std::iter::from_fn(|| self.queue.read_signal().ok()?)
             .find(|info| !OWN.contains(&(info.ssi_signo as i32)))?;
         let signal = info.ssi_signo as i32;
