@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use xjob_aggregator::{JobState, Sequence};
 use xjob_node::{Outage, replay, warn};
-use xjob_schemas::{Body, Filter, Message, Nanos, Pipe, Stream, UnitId};
+use xjob_schemas::{Body, Filter, Message, Nanos, Pipe, Stream, Topic, UnitId};
 use xjob_store::Position;
 
 use crate::Service;
@@ -79,7 +79,7 @@ impl Service {
             "job {} was not submitted, so its output went where `run` had its own",
             job.id
         );
-        let filter = Filter { unit, ..Filter::job(Stream::Output, job.id) };
+        let filter = Filter { unit, ..Filter::job(Stream::Output, job.id).about(Topic::Unit) };
         let mut follower = Follower::new(self, (JobState::new(job.id), Position::START), follow)?;
         let (mut reader, mut after) = (self.log().read(filter, Position::START)?, Position::START);
         let (mut sequence, mut tasks, mut outage) =

@@ -1,5 +1,5 @@
 //! Takes a submitted unit's stdout and stderr into the log: the start as it comes, and past a limit
-//! only the end. The pipes are always read, so the job is never held up.
+//! only the end. The pipes are always read, so the job is never held up but by its [`Console`].
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -10,6 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use xjob_schemas::{Body, Bytes, MILLISECOND, Nanos, Pipe};
 
+use crate::console::Console;
 use crate::desk::matcher::Lines;
 use crate::journal::Journal;
 
@@ -56,6 +57,11 @@ impl Capture {
         Ok((capture, [to_out, to_err]))
     }
 
+    /// Another source, which must not block.
+    pub(crate) fn add(&mut self, pipe: Pipe, reader: PipeReader) {
+        self.pipes.push((pipe, reader, None));
+    }
+
     pub(crate) fn match_with(&mut self, lines: &Lines) {
         self.pipes.iter_mut().for_each(|(.., matcher)| *matcher = Some(lines.clone()));
     }
@@ -69,7 +75,12 @@ impl Capture {
     }
 
     /// Whether there was anything to read.
-    pub(crate) fn read(&mut self, journal: &mut Journal, now: Nanos) -> bool {
+    pub(crate) fn read(
+        &mut self,
+        mut console: Option<&mut Console>,
+        journal: &mut Journal,
+        now: Nanos,
+    ) -> bool {
         let (mut pipes, mut buffer) =
             (std::mem::take(&mut self.pipes), std::mem::take(&mut self.buffer));
         let mut any = false;
@@ -77,7 +88,13 @@ impl Capture {
             buffer.clear();
             let outcome = reader.take(CHUNK_BYTES as u64).read_to_end(&mut buffer);
             any |= !buffer.is_empty();
-            self.keep(*pipe, &buffer, journal, now);
+            console.iter_mut().for_each(|console| console.remember(*pipe, &buffer));
+            if console.as_ref().is_some_and(|console| console.is_attached()) && !buffer.is_empty() {
+                self.hold(*pipe, &buffer);
+                self.flush(journal, now);
+            } else {
+                self.keep(*pipe, &buffer, journal, now);
+            }
             lines.iter_mut().for_each(|lines| lines.feed(&buffer));
             let is_closed = matches!(outcome, Ok(..CHUNK_BYTES));
             lines.iter_mut().filter(|_| is_closed).for_each(Lines::end_line);
@@ -122,7 +139,7 @@ impl Capture {
         }
     }
 
-    fn flush(&mut self, journal: &mut Journal, now: Nanos) {
+    pub(crate) fn flush(&mut self, journal: &mut Journal, now: Nanos) {
         for (pipe, bytes) in self.held.drain(..) {
             let dropped = std::mem::take(&mut self.dropped);
             journal.write(now, Body::Output { pipe, dropped, bytes: Bytes(bytes) });
@@ -131,8 +148,13 @@ impl Capture {
     }
 
     /// Reads what the job has left in the pipes, and writes all that is held.
-    pub(crate) fn drain(&mut self, journal: &mut Journal, now: Nanos) {
-        let _ = (0..LAST_READS).all(|_| self.read(journal, now));
+    pub(crate) fn drain(
+        &mut self,
+        mut console: Option<&mut Console>,
+        journal: &mut Journal,
+        now: Nanos,
+    ) {
+        let _ = (0..LAST_READS).all(|_| self.read(console.as_deref_mut(), journal, now));
         self.pipes.iter_mut().flat_map(|(.., lines)| lines).for_each(Lines::end_line);
         self.flush(journal, now);
     }

@@ -28,6 +28,20 @@ pub(crate) struct Child {
     lent: Option<Box<Exec>>,
 }
 
+/// What the first process has in place of the supervisor's standard streams.
+pub(crate) struct Streams {
+    pub input: Option<OwnedFd>,
+    pub output: [OwnedFd; 2],
+    /// Its stdout becomes its controlling terminal.
+    pub controls: bool,
+}
+
+impl From<[PipeWriter; 2]> for Streams {
+    fn from(output: [PipeWriter; 2]) -> Self {
+        Self { input: None, output: output.map(OwnedFd::from), controls: false }
+    }
+}
+
 /// How the first process is made.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Birth {
@@ -44,14 +58,18 @@ impl Child {
         command: &[OsString],
         variables: &[(impl AsRef<OsStr>, OsString)],
         inherited: &Inherited,
-        output: Option<[PipeWriter; 2]>,
+        streams: Option<Streams>,
         birth: Birth,
         limits: Vec<Limit>,
     ) -> Result<Self> {
         let (gate, held) = UnixStream::pair().context("cannot start a process")?;
         let mut exec =
             Exec::new(command, variables, *inherited, [gate.as_raw_fd(), held.as_raw_fd()])?;
-        exec.output = output.as_ref().map(|pipes| pipes.each_ref().map(AsRawFd::as_raw_fd));
+        if let Some(Streams { input, output: [out, err], controls }) = &streams {
+            exec.streams =
+                [input.as_ref(), Some(out), Some(err)].map(|fd| fd.map(AsRawFd::as_raw_fd));
+            exec.takes_terminal = *controls;
+        }
         (exec.own_session, exec.limits) = (birth != Birth::Plain, limits);
         let shares = birth == Birth::SharedMemory;
         // SAFETY: only `release` opens the gate or drops `exec`, and it waits for the gate to close.

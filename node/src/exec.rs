@@ -38,7 +38,8 @@ pub(crate) struct Exec {
     /// The parent's end of a socket and the child's. The child waits until the first is shut down,
     /// and answers with the error if there is one.
     gate: [RawFd; 2],
-    pub output: Option<[RawFd; 2]>,
+    pub streams: [Option<RawFd>; 3],
+    pub takes_terminal: bool,
     pub own_session: bool,
     pub limits: Vec<Limit>,
     stack: Vec<u128>,
@@ -61,7 +62,8 @@ impl Exec {
             environment: Strings::new(environment)?,
             inherited,
             gate,
-            output: None,
+            streams: [None; 3],
+            takes_terminal: false,
             own_session: false,
             limits: Vec::new(),
             stack: Vec::with_capacity(STACK_BYTES / size_of::<u128>() + command.len()),
@@ -102,12 +104,16 @@ impl Exec {
             while libc::recv(ours, [0_u8].as_mut_ptr().cast(), 1, 0) < 0
                 && Errno::last() == Errno::EINTR
             {}
-            if let Some([out, err]) = self.output {
-                libc::dup2(out, libc::STDOUT_FILENO);
-                libc::dup2(err, libc::STDERR_FILENO);
+            for (number, stream) in (0..).zip(self.streams) {
+                if let Some(stream) = stream {
+                    libc::dup2(stream, number);
+                }
             }
             if self.own_session {
                 libc::setsid();
+            }
+            if self.takes_terminal {
+                libc::ioctl(libc::STDOUT_FILENO, libc::TIOCSCTTY, 0);
             }
             for &(resource, soft, hard) in &self.limits {
                 let _ = nix::sys::resource::setrlimit(resource, soft, hard);

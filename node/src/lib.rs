@@ -5,6 +5,7 @@ mod agent;
 mod asking;
 mod capture;
 mod child;
+mod console;
 mod desk;
 mod directory;
 mod exec;
@@ -34,6 +35,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub use agent::{AgentOptions, OfferOptions, capacity, serve};
 pub use asking::ask_unit;
+pub use console::{Handshake, Seal, write_waiting};
 pub use desk::ask;
 pub use directory::Roster;
 pub use inherited::Inherited;

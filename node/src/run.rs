@@ -7,11 +7,12 @@ use anyhow::{Context, Result};
 use nix::unistd::{SysconfVar, User, getuid, sysconf};
 use xjob_aggregator::JobState;
 use xjob_collectors::{Cgroup, Clock, Collector, Options};
-use xjob_schemas::{Body, Exit, JobCreated, Metric, Nanos, Tracker, UnitId, UnitStarted};
+use xjob_schemas::{Body, Exit, JobCreated, Metric, Nanos, Terminal, Tracker, UnitId, UnitStarted};
 use xjob_store::{Location, SpoolName};
 
 use crate::capture::Capture;
-use crate::child::{Birth, Child};
+use crate::child::{Birth, Child, Streams};
+use crate::console::Console;
 use crate::desk::matcher::{Lines, Matcher};
 use crate::desk::{Desk, Unit};
 use crate::journal::Journal;
@@ -90,6 +91,7 @@ pub(crate) struct Berth {
     pub variables: Vec<(String, OsString)>,
     /// How much of its output goes in the log.
     pub output_bytes: Option<u64>,
+    pub terminal: Option<Terminal>,
     pub limits: Limits,
 }
 
@@ -132,6 +134,7 @@ impl Run {
             soft_limits: Vec::new(),
             variables: Vec::new(),
             output_bytes: None,
+            terminal: None,
             limits: Limits::default(),
             seat,
         };
@@ -162,6 +165,13 @@ impl Run {
         let name = SpoolName { job, unit, writer: fastrand::u64(1..) };
         let mut desk = Desk::open(self, name, &berth, location, *inherited, clock.now())?;
         let (mut capture, captured) = berth.output_bytes.map(Capture::new).transpose()?.unzip();
+        let mut streams = captured.map(Streams::from);
+        let mut console = match (&berth.terminal, &mut capture, &mut streams) {
+            (Some(terminal), Some(capture), Some(streams)) => {
+                Some(Console::open(terminal, rank.unwrap_or(0) == 0, capture, streams)?)
+            }
+            _ => None,
+        };
         let lines = Lines::new(&self.patterns, clock, desk.postman());
         let matches_output = !self.patterns.is_empty() && self.pattern_file.is_none();
         capture
@@ -193,7 +203,7 @@ impl Run {
                     &[&berth.wrapper[..], command].concat(),
                     &berth.variables,
                     inherited,
-                    captured.or(matched),
+                    streams.or(matched.map(Streams::from)),
                     birth,
                     std::mem::take(&mut berth.soft_limits),
                 )?;
@@ -277,6 +287,7 @@ impl Run {
         if child.release() {
             collector.note_own_peak();
         }
+        console.iter_mut().for_each(|console| console.listen(location, name));
 
         let parts = Parts {
             clock,
@@ -286,6 +297,7 @@ impl Run {
             journal,
             desk,
             capture,
+            console,
             limits: berth.limits,
         };
         let mut supervisor = Supervisor::new(self, started, parts);

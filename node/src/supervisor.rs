@@ -11,6 +11,7 @@ use xjob_schemas::{Body, Exit, Limit, MILLISECOND, Metric, Nanos, SECOND, Tracki
 
 use crate::capture::Capture;
 use crate::child::Child;
+use crate::console::Console;
 use crate::desk::matcher::Matcher;
 use crate::desk::{Desk, Order, Unit};
 use crate::journal::Journal;
@@ -45,6 +46,7 @@ pub(crate) struct Parts<'a> {
     pub journal: Journal,
     pub desk: Desk,
     pub capture: Option<Capture>,
+    pub console: Option<Console>,
     pub limits: Limits,
 }
 
@@ -133,13 +135,16 @@ impl<'a> Supervisor<'a> {
 
     /// Sleeps until there is something to do, and returns the signals that came.
     fn wait(&mut self, deadline: Nanos) -> Vec<Received> {
-        let Parts { collector, signals, desk, child, capture, journal, .. } = &mut self.parts;
+        let Parts { collector, signals, desk, child, capture, console, journal, .. } =
+            &mut self.parts;
         let link = journal.outlet.link();
         let link = link.as_ref().map(|link| link.borrow());
         let mut watched = vec![signals.fd(), desk.fd()];
         watched.extend(child.watch.as_ref().map(AsFd::as_fd));
         watched.extend(link.as_ref().map(|link| link.fd()));
-        watched.extend(capture.iter().flat_map(Capture::fds));
+        watched.extend(console.as_ref().map(Console::fd));
+        let is_stalled = console.as_ref().is_some_and(Console::is_stalled);
+        watched.extend(capture.iter().filter(|_| !is_stalled).flat_map(Capture::fds));
         let hush = link.as_ref().is_some_and(|link| link.hushed).then_some(self.started + HUSH);
         collector.sleep(&watched, hush.map_or(deadline, |hush| hush.min(deadline)));
         if child.has_just_gone() {
@@ -153,8 +158,13 @@ impl<'a> Supervisor<'a> {
         let notices = self.parts.collector.follow();
         self.on_notices(notices);
         let now = self.parts.clock.now();
-        if let Some(capture) = &mut self.parts.capture {
-            capture.read(&mut self.parts.journal, now);
+        let Parts { capture, console, journal, .. } = &mut self.parts;
+        if let Some((capture, console)) = capture.as_mut().zip(console.as_mut()) {
+            if console.serve(capture, journal, now) {
+                self.signal_all(now, libc::SIGINT, false);
+            }
+        } else if let Some(capture) = capture {
+            capture.read(None, journal, now);
         }
         self.serve_agent(now);
         for order in self.parts.at_desk(Desk::serve) {
@@ -251,6 +261,14 @@ impl<'a> Supervisor<'a> {
         self.parts.collector.signal_all(signal, group_has_it);
     }
 
+    /// As when a terminal is closed, which a shell does not ignore.
+    fn hang_up(&mut self, now: Nanos) {
+        if self.parts.console.as_ref().is_some_and(|console| console.keyboard) {
+            self.signal_all(now, libc::SIGHUP, false);
+            self.parts.collector.signal_all(libc::SIGCONT, false);
+        }
+    }
+
     fn next_deadline(&self) -> Nanos {
         let flush = self.parts.collector.has_changes().then_some(self.last_flush + FLUSH);
         let (until, killing) = (
@@ -258,10 +276,19 @@ impl<'a> Supervisor<'a> {
             self.killing.map(|(time, _)| time),
         );
         let output = self.parts.capture.as_ref().and_then(Capture::deadline);
-        [flush, until, killing, output, self.parts.limits.deadline(), self.parts.desk.deadline()]
-            .into_iter()
-            .flatten()
-            .fold(self.next_sample.min(self.last_totals + HEARTBEAT), Nanos::min)
+        let console = self.parts.console.as_ref().and_then(Console::deadline);
+        [
+            flush,
+            until,
+            killing,
+            output,
+            console,
+            self.parts.limits.deadline(),
+            self.parts.desk.deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .fold(self.next_sample.min(self.last_totals + HEARTBEAT), Nanos::min)
     }
 
     fn do_what_is_due(&mut self, now: Nanos) {
@@ -275,6 +302,9 @@ impl<'a> Supervisor<'a> {
                 && let alive @ 1.. = self.parts.collector.alive().len()
             {
                 crate::warn(format_args!("killing what the command left behind: {alive} in all"));
+            }
+            if signal == Signal::SIGTERM {
+                self.hang_up(now);
             }
             // A stopped process acts on SIGTERM only once it goes on.
             self.parts.collector.signal_all(libc::SIGCONT, false);
@@ -375,6 +405,9 @@ impl<'a> Supervisor<'a> {
                     };
                     (self.afterwards, self.child_stopped) =
                         (Some(Afterwards { exit: Some(exit), until }), false);
+                    if !self.is_ending() {
+                        self.hang_up(now);
+                    }
                 }
                 Notice::Stranger(pid, exit) => self.parts.desk.child_ended(pid, exit),
                 Notice::Empty => {
@@ -416,10 +449,9 @@ impl<'a> Supervisor<'a> {
     ) -> (Journal, bool) {
         let now = self.parts.clock.now();
         matcher.finish(Duration::from_secs(1));
-        self.parts
-            .capture
-            .iter_mut()
-            .for_each(|capture| capture.drain(&mut self.parts.journal, now));
+        if let Parts { capture: Some(capture), console, journal, .. } = &mut self.parts {
+            capture.drain(console.as_mut(), journal, now);
+        }
         self.sample(now, true);
         let mut left_behind = self.parts.collector.alive();
         let (alive, state) =
@@ -439,11 +471,11 @@ impl<'a> Supervisor<'a> {
             self.serve();
         }
         let idle_rules = self.parts.at_desk(Desk::close);
-        let Parts { child, mut journal, capture, limits, .. } = self.parts;
+        let Parts { child, mut journal, capture, mut console, limits, .. } = self.parts;
         let error = child.failure();
         if let Some(mut capture) = capture {
             error.iter().for_each(|error| _ = writeln!(std::io::stderr(), "xjob: {error}"));
-            capture.drain(&mut journal, now);
+            capture.drain(console.as_mut(), &mut journal, now);
         }
         journal.write_checkpoint_if_due(now);
         let mut report = UnitEnded {

@@ -1,7 +1,19 @@
-//! The flags of `xjob attach`, and the terminal of `xjob submit --interactive`.
+//! The flags of `xjob attach`.
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum AttachCommands {}
+pub(crate) enum AttachCommands {
+    /// Connect this terminal to an interactive job again; Ctrl-] and then d leaves it running
+    Attach(AttachArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct AttachArgs {
+    /// [default: last]
+    pub job: Option<String>,
+    /// Show only this unit's output
+    #[arg(long)]
+    pub unit: Option<u32>,
+}

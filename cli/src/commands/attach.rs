@@ -1,28 +1,101 @@
 //! `xjob attach`, and the terminal of `xjob submit --interactive`
 
-use std::io::Write;
+mod console;
+mod signals;
 
-use anyhow::Result;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 
-use crate::args::attach::AttachCommands;
+use anyhow::{Result, ensure};
+use xjob_aggregator::{JobState, Reason, State};
+use xjob_api::terminal::{Parting, Session, Target};
+use xjob_api::{Ingredients, JobView, Service};
+use xjob_schemas::{JobId, JobSubmitted, Pipe, Terminal};
+
+use crate::args::attach::{AttachArgs, AttachCommands};
+use crate::{complain, summary};
+use console::Console;
 
 /// Returns the exit code.
 pub(crate) fn run(command: AttachCommands, _out: &mut dyn Write) -> Result<i32> {
-    match command {}
+    let (AttachCommands::Attach(AttachArgs { job, unit }), service) = (command, super::service()?);
+    let job = service.find(&[job.unwrap_or_else(|| "last".into())])?.remove(0);
+    let terminal = service.terminal_of(&job)?;
+    ensure!(super::enclosing_job() != Some(job.id.to_string()), "a job cannot attach to itself");
+    let has_unit = |unit| job.plan.as_ref().is_some_and(|plan| plan.live.contains_key(&unit));
+    ensure!(unit.is_none_or(has_unit), "job {} has no such unit running", job.id);
+    let session = Session::default();
+    signals::forward(session.keys())?;
+    stay(&service, session, Target::Running(&job, unit), terminal.keyboard, false)
 }
 
 /// Of this process, for the recipe of an interactive job.
-pub(super) fn terminal() -> Result<xjob_schemas::Terminal> {
-    Ok(xjob_schemas::Terminal {})
+pub(super) fn terminal() -> Result<Terminal> {
+    let (out, err) = (io::stdout(), io::stderr());
+    let identity = |fd| nix::sys::stat::fstat(fd).map(|file| (file.st_dev, file.st_ino));
+    Ok(Terminal {
+        screen: out
+            .is_terminal()
+            .then_some(Pipe::Stdout)
+            .or(err.is_terminal().then_some(Pipe::Stderr)),
+        keyboard: console::has_keyboard(),
+        merged: (out.is_terminal() && err.is_terminal())
+            || identity(out.as_fd())? == identity(err.as_fd())?,
+        size: console::size().unwrap_or_default(),
+    })
 }
 
 /// Submits the job, and stays with it. Returns the exit code.
 pub(super) fn submit_and_attach(
-    _service: &xjob_api::Service,
-    _id: xjob_schemas::JobId,
-    _spec: xjob_schemas::JobSubmitted,
-    _ingredients: xjob_api::Ingredients,
-    _quiet: bool,
+    service: &Service,
+    id: JobId,
+    spec: JobSubmitted,
+    ingredients: Ingredients,
+    quiet: bool,
 ) -> Result<i32> {
-    Ok(0)
+    let keyboard = ingredients.recipe.terminal.as_ref().is_some_and(|terminal| terminal.keyboard);
+    let session = Session::default();
+    // From here on, a signal cancels the job or leaves it in good order.
+    signals::forward(session.keys())?;
+    service.submit(id, spec, ingredients)?;
+    stay(service, session, Target::New(id), keyboard, quiet)
+}
+
+fn stay(
+    service: &Service,
+    session: Session,
+    target: Target,
+    keyboard: bool,
+    quiet: bool,
+) -> Result<i32> {
+    let (console, restorer) = Console::open(session.keys(), keyboard)?;
+    let (id, parting) = (target.job(), session.run(service, target, console));
+    drop(restorer);
+    Ok(match parting? {
+        Parting::Ended(job) => conclude(&job, quiet),
+        Parting::Left(code) => {
+            complain(&format!("job {id} runs on; `xjob attach {id}` returns to it"));
+            code
+        }
+        Parting::CalledOff(code) => {
+            complain(&format!("job {id} was cancelled before it had started"));
+            code
+        }
+    })
+}
+
+/// Says nothing of a job whose exit code says it all.
+fn conclude(job: &JobState, quiet: bool) -> i32 {
+    let (status, view) = (job.status(xjob_node::now()), JobView::of_events(job));
+    let is_plain =
+        status.state == State::Done || matches!(status.reason, Some(Reason::Exit | Reason::Signal));
+    if view.detail.is_some() || !(is_plain || quiet) {
+        let detail = view.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+        complain(&format!(
+            "{}: {}{detail}",
+            summary::job_name(&view),
+            summary::state(&view.outcome)
+        ));
+    }
+    super::wait::exit_code(job)
 }

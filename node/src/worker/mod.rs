@@ -209,6 +209,7 @@ impl Worker {
                 .chain(variables.into_iter().map(|(name, value)| (name, value.into())))
                 .collect(),
             output_bytes: Some(recipe.output_bytes),
+            terminal: recipe.terminal.clone(),
             limits: Limits::new(time_limit, memory_limit_bytes),
         };
         self.signals.forget();
