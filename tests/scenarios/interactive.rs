@@ -28,11 +28,11 @@ fn a_shell_has_a_real_terminal(world: World) {
     tty.types("fg\r").sees("fg\r\nsh -c");
     tty.types("one\n").sees("eno\r\n");
     tty.types("\x03").sees("node> ");
-    tty.types("echo c$?\r").sees("c130");
     tty.types("read -sp \"d$?\" word; echo e${#word}\r").sees("d0");
     tty.types("hunter2hunter2\r").sees("e14");
     tty.types("yes\r").sees("y\r\ny\r\n");
     tty.types("\x03").sees("node> ");
+    tty.types("echo c$?\r").sees("c130");
     // What it has in the background is hung up on, and does not keep the job.
     tty.types("gate never &\rexit 7\r").exits(7);
 
