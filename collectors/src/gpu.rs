@@ -3,7 +3,7 @@
 //! Its calls can take a good part of a second, so a thread makes them: each sample asks for a
 //! reading, and uses the one before.
 
-use std::ffi::{OsStr, c_void};
+use std::ffi::{CStr, OsStr, OsString, c_void};
 use std::path::Path;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
@@ -41,10 +41,8 @@ pub(crate) struct Gpus {
 }
 
 impl Gpus {
-    /// `None` on a machine without the driver. `XJOB_NVML` names another library.
     pub(crate) fn open() -> Option<Self> {
-        let library = std::env::var_os("XJOB_NVML")
-            .or_else(|| Path::new("/dev/nvidiactl").exists().then(|| "libnvidia-ml.so.1".into()))?;
+        let library = library()?;
         let ((ask, asked), devices) = (sync_channel(1), Arc::new(Mutex::new(None)));
         let shared = devices.clone();
         let serve = move || {
@@ -112,6 +110,12 @@ macro_rules! call {
     };
 }
 
+/// `None` on a machine without the driver. `XJOB_NVML` names another library.
+fn library() -> Option<OsString> {
+    std::env::var_os("XJOB_NVML")
+        .or_else(|| Path::new("/dev/nvidiactl").exists().then(|| "libnvidia-ml.so.1".into()))
+}
+
 fn load(library: &OsStr) -> Option<Library> {
     // SAFETY: it is the driver's own library, or one that the user named.
     let nvml = unsafe { Library::new(library) }.ok()?;
@@ -137,4 +141,36 @@ fn read(nvml: &Library) -> Option<Vec<Device>> {
     };
     // A device that this job may not use refuses, and is left out.
     Some((0..count).filter_map(device).collect())
+}
+
+/// What the driver does not say is `None`.
+pub struct Card {
+    pub model: Option<String>,
+    pub uuid: Option<String>,
+    pub memory_bytes: Option<i64>,
+}
+
+/// The machine's GPUs, by their numbers.
+pub fn cards() -> Vec<Card> {
+    const TEXT_BYTES: u32 = 96;
+    // The driver may leave threads behind, so its code must stay.
+    let nvml = library().and_then(|library| load(&library)).map(std::mem::ManuallyDrop::new);
+    let Some(nvml) = nvml else { return Vec::new() };
+    let mut count = 0;
+    call!(nvml, "nvmlDeviceGetCount_v2"(&mut count => *mut u32));
+    let text = |bytes: &[u8]| Some(CStr::from_bytes_until_nul(bytes).ok()?.to_str().ok()?.into());
+    let card = |index| {
+        let (mut handle, mut memory): (Handle, _) = (std::ptr::null_mut(), [0; 3]);
+        let (mut model, mut uuid) = ([0; TEXT_BYTES as usize], [0; TEXT_BYTES as usize]);
+        call!(nvml, "nvmlDeviceGetHandleByIndex_v2"(index => u32, &mut handle => *mut Handle))?;
+        Some(Card {
+            model: call!(nvml, "nvmlDeviceGetName"(handle => Handle, model.as_mut_ptr() => *mut u8, TEXT_BYTES => u32)).and_then(|()| text(&model)),
+            uuid: call!(nvml, "nvmlDeviceGetUUID"(handle => Handle, uuid.as_mut_ptr() => *mut u8, TEXT_BYTES => u32)).and_then(|()| text(&uuid)),
+            memory_bytes: call!(nvml, "nvmlDeviceGetMemoryInfo"(handle => Handle, &mut memory => *mut [i64; 3])).map(|()| memory[0]),
+        })
+    };
+    // CUDA does not count a device that this account may not use, either.
+    let cards = (0..count).filter_map(card).collect();
+    call!(nvml, "nvmlShutdown"());
+    cards
 }

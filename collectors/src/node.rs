@@ -37,7 +37,7 @@ pub(crate) fn read() -> Values {
     values
 }
 
-fn cpu() -> Option<[(Metric, i64); 2]> {
+pub(crate) fn cpu() -> Option<[(Metric, i64); 2]> {
     let stat = fs::read_to_string("/proc/stat").ok()?;
     let times: Vec<u64> =
         stat.lines().next()?.split_whitespace().filter_map(|word| word.parse().ok()).collect();

@@ -9,6 +9,9 @@ typedef struct { unsigned gpu, memory; } utilization;
 int nvmlInit_v2(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t *device) { *device = index + 1; return 0; }
+int nvmlDeviceGetName(uintptr_t device, char *name, unsigned size) { return snprintf(name, size, "Model %d", (int)device) < 0; }
+int nvmlDeviceGetUUID(uintptr_t device, char *uuid, unsigned size) { return snprintf(uuid, size, "GPU-%d0ff-ee", (int)device) < 0; }
+int nvmlDeviceGetMemoryInfo(uintptr_t device, unsigned long long *memory) { memory[0] = memory[1] = (16ULL << 30) * device; memory[2] = 0; return 0; }
 int nvmlDeviceGetUtilizationRates(uintptr_t device, utilization *use) { *use = (utilization){device == 1 ? 75 : 100, 5}; return 0; }
 int nvmlDeviceGetPowerUsage(uintptr_t device, unsigned *milliwatts) { *milliwatts = device == 1 ? 120500 : 300000; return 0; }
 
