@@ -30,6 +30,7 @@ const START: Duration = Duration::from_secs(20);
 /// How often a client whose screen holds the job up says that it is still there.
 const PULSE: Duration = Duration::from_secs(2);
 const LAST_WORDS: Duration = Duration::from_secs(2);
+const CTRL_C: u8 = 3;
 
 /// Where the job's output goes.
 pub trait Screen: Send + Sync {
@@ -38,6 +39,8 @@ pub trait Screen: Send + Sync {
     /// The job waits for as long as this does.
     fn show(&self, pipe: Pipe, bytes: &[u8]) -> std::io::Result<()>;
     fn size(&self) -> Option<TerminalSize>;
+    /// Whether Ctrl-C comes as a key.
+    fn is_raw(&self) -> bool;
 }
 
 pub enum Gesture {
@@ -229,6 +232,12 @@ impl Session {
                 Some(Event::Gesture(Gesture::Leave(code))) => return Ok(Parting::Left(code)),
                 Some(Event::Gesture(Gesture::Interrupt)) => line.interrupt(),
                 Some(Event::Gesture(Gesture::Resize)) => line.resize(screen.size()),
+                // The unit that has the keyboard may end before the others.
+                Some(Event::Typed(bytes, _)) if screen.is_raw() && line.is_unheard() => {
+                    if bytes.contains(&CTRL_C) {
+                        line.interrupt();
+                    }
+                }
                 Some(Event::Typed(bytes, answer)) => line.type_in(bytes, answer),
                 Some(Event::EndOfInput) => line.end_input(),
                 Some(Event::Standing(job)) => {

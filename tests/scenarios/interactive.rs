@@ -7,6 +7,7 @@ use nix::sys::signal::Signal;
 use xjob_schemas::{Filter, Stream};
 use xjob_store::{Location, Position};
 
+use crate::lab::Lab;
 use crate::site::{Daemon, Site};
 use crate::world::{Log, World, on_every_log, wait_for};
 use tty::Tty;
@@ -128,6 +129,70 @@ fn the_first_rank_has_the_input_and_all_are_shown() {
     tty.sees("rank 1: .\r\n");
     tty.types("hello\r").sees("rank 0: hello.\r\n");
     tty.exits(0);
+
+    let mut tty = Tty::start(
+        &site,
+        "xjob submit -i --nodes 2 -- sh -c '[ $XJOB_RANK = 0 ] || { echo on; gate never; }'",
+    );
+    tty.sees("on");
+    wait_for("Ctrl-C to reach the rank that is left", || {
+        tty.types("\x03");
+        (site.sh("xjob status last").out != "running\n").then_some(())
+    });
+    tty.exits(130);
+}
+
+#[test]
+fn it_needs_no_set_up() {
+    let world = World::new(Log::Embedded);
+    assert_eq!(world.sh("echo hi | xjob submit -i -- cat").ok().out, "hi\n");
+    world.sh("xjob submit -i --cpus 4000 -- true").says(125, "CPU");
+}
+
+#[test]
+fn a_client_sits_out_its_server_and_a_job_its_client() {
+    let mut lab = Lab::new("", 1);
+    lab.sh("head -c 8M /dev/urandom >in").ok();
+    let copy = lab.start("xjob submit -i -- sh -c 'head -c 1M; echo >half; gate go; cat' <in >out");
+    lab.sorted("half", 1);
+    lab.kill_server();
+    lab.open("go");
+    lab.start_server();
+    copy.finish().ok();
+    lab.sh("cmp in out").ok();
+
+    drop(lab.hold("xjob submit -i --log-limit 64K -- sh -c 'echo ready; gate on; seq 3000000'"));
+    lab.open("on");
+    let logs = lab.sh("xjob wait last; xjob logs last").ok();
+    assert!(logs.out.ends_with("\n3000000\n") && logs.err.contains("left out"), "{}", logs.err);
+}
+
+/// The agent is whoever runs the tests; if that is root, the batch job and its supervisor are not.
+#[test]
+fn on_a_full_cluster_it_shares_a_batch_jobs_slot_and_no_others() {
+    let lab = Lab::new("", 1);
+    let is_root = nix::unistd::geteuid().is_root();
+    let (ana, step) =
+        (lab.add("ana", if is_root { "--account nobody" } else { "" }), orders::step(&lab));
+    let slots =
+        || ["interactive_slots", "free_interactive_slots"].map(|name| lab.node("n1")[name].clone());
+    let batch = ana.out("xjob submit -- nice -n 2 sh -c 'echo $$ >pid; exec gate end'");
+    let pid = lab.sorted("pid", 1).remove(0);
+    let waiting = ana.out("xjob submit true");
+    lab.until(&waiting, "reason", "resources");
+    assert_eq!(slots(), [1, 1]);
+
+    let mut first = lab.hold("xjob submit -i -- sh -c 'echo ready; nice; cat'");
+    assert_eq!(first.line(), "0");
+    orders::until_nice(&pid, 2 + step, 10);
+    assert_eq!(slots(), [1, 0]);
+    lab.sh("xjob submit -i -- touch never").says(125, "failed");
+    first.finish().ok();
+    orders::until_nice(&pid, 2, 0);
+    assert_eq!(slots(), [1, 1]);
+    lab.open("end");
+    ana.out(&format!("xjob wait {batch} {waiting}"));
+    assert!(!lab.path("never").exists());
 }
 
 #[test]
@@ -147,7 +212,7 @@ fn a_job_that_does_not_start_now_never_does() {
 
 #[test]
 fn only_the_owner_attaches() {
-    let lab = crate::lab::Lab::new("", 1);
+    let lab = Lab::new("", 1);
     let (ana, bo) = (lab.add("ana", ""), lab.add("bo", ""));
     let job = ana.sh("xjob submit -i --name mine true; xjob share mine --control bo >&2; xjob status mine --json").ok().out;
     let job: serde_json::Value = serde_json::from_str(&job).unwrap();

@@ -88,6 +88,10 @@ impl<'a> Line<'a> {
         self.tell_all(|_| TerminalInput::Interrupt {});
     }
 
+    pub(super) fn is_unheard(&self) -> bool {
+        self.typing.as_ref().is_some_and(|typing| !self.peers[&typing.unit].is_live)
+    }
+
     pub(super) fn was_answered(&self) -> bool {
         self.typing.as_ref().is_some_and(|typing| typing.seal.is_some())
     }

@@ -11,7 +11,7 @@ use crate::site::{Daemon, is_alive};
 use crate::world::{Log, World, wait_for};
 
 const AGENT: &str =
-    "sh -c 'echo $$ >agent; exec xjob agent --allow-root --name n1 --cpus 2 --mem 4G'";
+    "sh -c 'echo $$ >agent; exec xjob agent --allow-root --name n1 --cpus 2 --mem 4G --gpus 3'";
 
 struct Desk {
     agent: Daemon,
@@ -56,7 +56,7 @@ impl Desk {
         };
         let attempts = vec![Attempt { unit: 0, rank: 0, number: 1 }];
         let placement = Placement { agent: node.agent, slot, attempts, ..Placement::default() };
-        let terms = Terms { ranks: 1, prepare, ..Terms::default() };
+        let terms = Terms { ranks: 1, prepare, gpus: slot.gpus, ..Terms::default() };
         self.order(Body::LaunchOrdered(Launch { job, placement, recipe: spec.main.recipe, terms }));
         job
     }
@@ -158,9 +158,10 @@ fn an_evicted_unit_is_warned_and_then_killed() {
 fn each_kind_of_slot_may_fill_the_node_and_no_gpu_is_given_twice() {
     let desk = Desk::new(World::new(Log::JetStream));
     let slot = |cpus, gpus, interactive| Slot { cpus, gpus, interactive, ..Slot::default() };
-    for slot in [slot(2, 0b01, false), slot(2, 0, true), slot(0, 0b10, false)] {
-        desk.until(desk.launch("gate never", slot, false), "unit_started");
+    for slot in [slot(2, 0b101, false), slot(2, 0, true), slot(0, 0b10, false)] {
+        desk.launch("sh -c 'echo =${CUDA_VISIBLE_DEVICES-unset} >>gpus; gate never'", slot, false);
     }
+    assert_eq!(desk.world.sorted("gpus", 3), ["=", "=0,2", "=1"]);
     for job in [slot(1, 0, false), slot(1, 0, true), slot(0, 0b110, false)]
         .map(|slot| desk.launch("true", slot, false))
     {
@@ -169,7 +170,7 @@ fn each_kind_of_slot_may_fill_the_node_and_no_gpu_is_given_twice() {
 }
 
 /// Of each of a process's threads, and of its session if the kernel has autogroups.
-pub(super) fn niceness(pid: &str) -> (Vec<i32>, Option<i32>) {
+fn niceness(pid: &str) -> (Vec<i32>, Option<i32>) {
     let field = |path: std::path::PathBuf, from_end: bool| {
         let text = fs::read_to_string(path).ok()?;
         let mut words = text.rsplit(')').next()?.split_whitespace();
@@ -189,10 +190,14 @@ pub(super) fn until_nice(pid: &str, threads: i32, session: i32) {
     })
 }
 
+/// An agent that could not take it back leaves the threads' own values alone.
+pub(super) fn step(world: &World) -> i32 {
+    if world.sh("nice -n 1 nice -n -1 true").err.is_empty() { 10 } else { 0 }
+}
+
 fn a_job_gives_way_and_gets_its_own_priority_back(world: World) {
     let mut desk = Desk::new(world);
-    // An agent that could not take it back leaves the threads' own values alone.
-    let step = if desk.world.sh("nice -n 1 nice -n -1 true").err.is_empty() { 10 } else { 0 };
+    let step = step(&desk.world);
     let script = r#"run() { name=$1; shift; "$@" sh -c "echo \$\$ >$name; exec gate end" & }
         run plain; run meek nice -n 15; run apart setsid
         python3 -c "import os, threading; threading.Thread(target=os.system, args=[f'echo {os.getpid()} >threads; gate end']).start()" &

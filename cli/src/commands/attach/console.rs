@@ -134,6 +134,10 @@ impl Screen for Console {
     fn size(&self) -> Option<TerminalSize> {
         size()
     }
+
+    fn is_raw(&self) -> bool {
+        self.keyboard
+    }
 }
 
 impl Drop for Restorer {
