@@ -64,6 +64,22 @@ pub enum Note {
     },
 }
 
+impl Note {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Hello(_) => "hello",
+            Self::Exited { .. } => "exited",
+            Self::Fence { .. } => "fence",
+            Self::Daemon { .. } => "daemon",
+            Self::Run { .. } => "run",
+            Self::Wrote { .. } => "wrote",
+            Self::Ran { .. } => "ran",
+            Self::Arrived { .. } => "arrived",
+            Self::Left { .. } => "left",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub node: String,
