@@ -136,7 +136,7 @@ impl JobState {
         }
         if self.has_room_for(message) {
             self.apply_to_units(message, stored);
-            self.apply_to_plan(message);
+            self.apply_to_plan(message, stored);
         } else {
             self.skipped += 1;
         }
@@ -173,19 +173,17 @@ impl JobState {
             && self.plan.as_ref().is_some_and(|plan| !plan.live.contains_key(unit))
     }
 
-    fn apply_to_plan(&mut self, message: &Message) {
+    fn apply_to_plan(&mut self, message: &Message, stored: Nanos) {
         let (unit, time) = (message.unit, message.time);
         if let (Body::JobSubmitted(spec), None) = (&message.body, &self.spec) {
-            (self.plan, self.created) = (Some(Plan::new(spec, time)), time);
+            (self.plan, self.created) = (Some(Plan::new(spec, time, stored)), time);
         }
         let Some(plan) = &mut self.plan else { return };
         match &message.body {
             Body::UnitStarted(_) if plan.live.contains_key(&unit) => plan.begun = true,
             // Its node was given up before this reached the log.
             Body::UnitStarted(_) => self.lose(unit, UnitEnded::default()),
-            Body::UnitEnded(report) => {
-                plan.settle(unit, Status::after(report), Some(report.wall), time)
-            }
+            Body::UnitEnded(report) => plan.end(unit, report, time),
             Body::UnitLost(_) => plan.settle(unit, Status::LOST, None, time),
             Body::JobSubmitted(_) | Body::JobAnswered { .. } => {
                 plan.apply(message);

@@ -68,6 +68,7 @@ pub enum Reason {
     StartRate,
     Nodes,
     Unsatisfiable,
+    Requirements,
     Limit,
     Reservation,
     Held,
@@ -81,6 +82,7 @@ impl From<Obstacle> for Reason {
             Obstacle::Concurrency => Self::Concurrency,
             Obstacle::StartRate => Self::StartRate,
             Obstacle::Nodes => Self::Nodes,
+            Obstacle::Requirements => Self::Requirements,
             Obstacle::Limit => Self::Limit,
             Obstacle::Reservation => Self::Reservation,
             Obstacle::Unsatisfiable => Self::Unsatisfiable,
@@ -146,7 +148,8 @@ impl JobState {
         let started = || plan.live.keys().filter_map(|unit| self.units.get(unit));
         let (any, active) = (started().next().is_some(), started().any(|unit| !unit.suspended));
         let obstacle = plan.obstacle.as_ref().filter(|_| !plan.pending.is_empty());
-        let reason = obstacle.map(|&(obstacle, _)| obstacle.into());
+        let held = (plan.held && !plan.pending.is_empty()).then_some(Reason::Held);
+        let reason = held.or(obstacle.map(|&(obstacle, _)| obstacle.into()));
         if !active && (any || plan.suspended) && !plan.cancelled {
             Status::plain(State::Suspended)
         } else if any || (plan.begun && plan.ranks() > 1) {

@@ -15,14 +15,17 @@ pub mod parallel;
 pub mod params;
 pub mod report;
 mod requests;
+mod reservations;
 mod samples;
 pub mod scripts;
 mod service;
+mod shares;
 mod steer;
 mod submit;
 pub mod terminal;
 mod view;
 mod watch;
+mod why;
 
 pub use catalog::Catalog;
 pub use compare::{Budget, Comparison, Side};
@@ -34,11 +37,16 @@ pub use metrics::built_in_names;
 pub use nodes::{NodeState, NodeView, Nodes};
 pub use output::Chunk;
 pub use requests::{Contents, accepted};
+pub use reservations::{
+    NewReservation, ReservationState, ReservationView, Reservations, Resized, Resizing,
+};
 pub use service::{Detail, Progress, Service};
+pub use shares::{LimitsView, Shares};
 pub use steer::Recipient;
 pub use submit::{Ingredients, new_job_id, output_share};
 pub use view::{
-    Advice, Charts, JobView, Outcome, ProcessView, StatusView, TaskState, TaskView, TasksView,
-    Timeline, UnitView,
+    Advice, Charts, JobView, Outcome, ProcessView, RequestView, StatusView, TaskState, TaskView,
+    TasksView, Timeline, UnitView,
 };
 pub use watch::{Notice, Start};
+pub use why::Why;

@@ -1,11 +1,16 @@
 //! What a job may ask for. The command line holds its flags to these, and a server all that it is sent.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use regex_lite::Regex;
 use xjob_aggregator::watch::is_built_in;
+use xjob_expr::classad::Expression;
 use xjob_expr::is_metric_name;
-use xjob_schemas::{Demand, Indices, JobSubmitted, MILLISECOND, Nanos, Part, SECOND, Update};
+use xjob_schemas::{
+    Demand, Indices, JobSubmitted, MILLISECOND, MOST_GPUS, Manner, Nanos, Part, SECOND,
+    ServiceLevel, Update, Wants,
+};
 
 pub const MOST_TASKS: u64 = 1_000_000;
 /// Of a job's units that start together.
@@ -17,6 +22,12 @@ pub const MEMORY: RangeInclusive<i64> = 1 << 20..=1 << 50;
 pub const TIME: RangeInclusive<Nanos> = MILLISECOND..=10 * 365 * 86_400 * SECOND;
 pub const INTERVAL: RangeInclusive<Nanos> = 10 * MILLISECOND..=3600 * SECOND;
 pub const LABEL_BYTES: usize = 255;
+pub const PRIORITY: RangeInclusive<i32> = -1000..=1000;
+pub const MOST_PARTS: usize = 16;
+const MOST_RESOURCES: usize = 16;
+const MOST_INPUTS: usize = 100;
+const INPUTS_BYTES: usize = 16 << 10;
+const DAY: Nanos = 86_400 * SECOND;
 const MOST_TAGS: usize = 64;
 const MOST_RANGES: usize = 1000;
 /// Of a command and its folder, as events show them.
@@ -29,6 +40,10 @@ pub fn require(holds: bool, cause: &str) -> Checked {
     if holds { Ok(()) } else { Err(cause.into()) }
 }
 
+pub fn nanos(seconds: f64) -> Nanos {
+    (seconds * SECOND as f64).round() as Nanos
+}
+
 pub fn check_labels(name: Option<&str>, tags: &[String]) -> Checked {
     let mut labels = name.into_iter().chain(tags.iter().map(String::as_str));
     require(
@@ -39,7 +54,7 @@ pub fn check_labels(name: Option<&str>, tags: &[String]) -> Checked {
     require(name != Some("last"), "a job cannot be named `last`, which means the newest job")
 }
 
-fn check_demand(
+pub(crate) fn check_demand(
     Demand { cpus, memory_bytes, time_limit, retries }: Demand,
     least_cpus: u32,
 ) -> Checked {
@@ -69,8 +84,111 @@ fn check_command(part: &Part) -> Checked {
     require(bytes <= SHOWN_BYTES, "the command and its folder are too long")
 }
 
+/// The error has the line and the column.
+pub fn check_expression(text: &str) -> Checked {
+    text.parse::<Expression>()
+        .and_then(|expression| expression.check())
+        .map_err(|error| error.to_string())
+}
+
+pub fn check_priority(priority: i32) -> Checked {
+    require(PRIORITY.contains(&priority), "a priority must be from -1,000 to 1,000")
+}
+
+/// As resources are named in the log.
+pub fn lower_case(resources: impl IntoIterator<Item = (String, u32)>) -> BTreeMap<String, u32> {
+    resources.into_iter().map(|(name, count)| (name.to_ascii_lowercase(), count)).collect()
+}
+
+/// As nodes name their files.
+pub fn input_path(path: &str) -> String {
+    let parts = std::path::Path::new(path)
+        .components()
+        .filter(|part| *part != std::path::Component::CurDir);
+    parts.collect::<std::path::PathBuf>().to_string_lossy().into()
+}
+
+pub(crate) fn check_wants(
+    Wants { gpus, resources, require: must, rank, inputs }: &Wants,
+) -> Checked {
+    require(*gpus <= MOST_GPUS, "a unit can have at most 64 GPUs")?;
+    let is_name = |name: &str| {
+        (1..=64).contains(&name.len())
+            && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+    };
+    require(
+        resources.len() <= MOST_RESOURCES
+            && resources.iter().all(|(name, &count)| is_name(name) && count > 0),
+        "there can be at most 16 resources, each with a count from 1 and a name of up to 64 letters, digits and _",
+    )?;
+    require(
+        inputs.len() <= MOST_INPUTS
+            && inputs.iter().map(String::len).sum::<usize>() <= INPUTS_BYTES
+            && inputs.iter().all(|path| !path.is_empty()),
+        "there can be at most 100 input files, whose names have 16 KiB in all and are not empty",
+    )?;
+    let mut texts = [("require", must), ("rank", rank)].into_iter();
+    texts.try_for_each(|(what, text)| {
+        text.as_deref().map_or(Ok(()), check_expression).map_err(|cause| format!("{what}: {cause}"))
+    })
+}
+
+/// How many units there are and how they are spread: `count`, `one_per_node` and `per_node`.
+pub fn spread(nodes: Option<u32>, ranks: Option<u32>) -> Result<Part, String> {
+    let count = ranks.or(nodes).unwrap_or(1);
+    check_units(count).and(check_units(nodes.unwrap_or(1)))?;
+    require(
+        count.is_multiple_of(nodes.unwrap_or(1)),
+        "the ranks must divide evenly among the nodes",
+    )?;
+    let per_node = nodes.map(|nodes| count / nodes).filter(|&each| each > 1);
+    Ok(Part { count, one_per_node: nodes.is_some() || count == 1, per_node, ..Part::default() })
+}
+
+fn check_part(part: &Part, least_cpus: u32) -> Checked {
+    check_command(part).and(check_demand(part.demand, least_cpus))?;
+    let is_even = |each: u32| each > 0 && part.one_per_node && part.count.is_multiple_of(each);
+    require(part.per_node.is_none_or(is_even), "the ranks must divide evenly among the nodes")?;
+    check_wants(&part.wants)
+}
+
 pub fn check_spawn(part: &Part) -> Checked {
-    check_command(part).and(check_units(part.count)).and(check_demand(part.demand, 0))
+    check_units(part.count)
+        .and(require(part.per_node.is_none(), "spawned units are one to a node, or anywhere"))?;
+    check_part(part, 0)
+}
+
+/// With the defaults.
+pub fn service_level(condition: String) -> ServiceLevel {
+    let otherwise = xjob_schemas::Otherwise::Migrate;
+    ServiceLevel {
+        condition,
+        otherwise,
+        patience: 0,
+        signal: libc::SIGTERM,
+        grace: 30 * SECOND,
+        cool_down: 60 * SECOND,
+    }
+}
+
+fn check_manner(
+    Manner { priority, held, interactive, level, .. }: &Manner,
+    never_waits: bool,
+) -> Checked {
+    check_priority(*priority)?;
+    require(
+        !interactive || (never_waits && !held && level.is_none()),
+        "an interactive job cannot be an array, be held, come after others or have a service level",
+    )?;
+    let Some(ServiceLevel { condition, patience, signal, grace, cool_down, .. }) = level else {
+        return Ok(());
+    };
+    require(
+        [patience, grace, cool_down].into_iter().all(|time| (0..=DAY).contains(time)),
+        "patience, grace and cool-down must be from 0 to 24h",
+    )?;
+    require((1..=64).contains(signal), "that is no signal")?;
+    check_expression(condition).map_err(|cause| format!("condition: {cause}"))
 }
 
 pub fn check_update(update: &Update) -> Checked {
@@ -78,7 +196,10 @@ pub fn check_update(update: &Update) -> Checked {
     require(*update != Update::default(), "it changes nothing")?;
     require(update.concurrency != Some(0), "concurrency must be at least 1")?;
     check_labels(update.name.as_deref(), update.tags.as_deref().unwrap_or_default())?;
-    check_units(update.nodes.unwrap_or(1))?;
+    check_units(update.nodes.unwrap_or(1)).and(check_priority(update.priority.unwrap_or(0)))?;
+    let (gpus, require, rank) =
+        (update.gpus.unwrap_or(0), update.require.clone(), update.rank.clone());
+    check_wants(&Wants { gpus, require, rank, ..Wants::default() })?;
     check_demand(
         Demand {
             cpus: update.cpus.unwrap_or(1),
@@ -91,15 +212,24 @@ pub fn check_update(update: &Update) -> Checked {
 }
 
 pub fn check_submission(
-    JobSubmitted { name, tags, main, array, concurrency, after, .. }: &JobSubmitted,
+    JobSubmitted { name, tags, main, array, concurrency, after, parts, manner, .. }: &JobSubmitted,
 ) -> Checked {
-    check_command(main).and(check_labels(Some(name), tags)).and(check_demand(main.demand, 1))?;
+    require(
+        parts.len() < MOST_PARTS && (parts.is_empty() || array.is_none()),
+        "a job can have at most 16 parts, and an array only one",
+    )?;
+    [main].into_iter().chain(parts).try_for_each(|part| check_part(part, 1))?;
+    check_labels(Some(name), tags)
+        .and(check_manner(manner, array.is_none() && after.is_empty()))?;
     require(after.len() <= MOST_AFTER, "a job can come after at most 10,000 others")?;
     require(
         concurrency.is_none_or(|most| most > 0 && array.is_some()),
         "concurrency is for an array, and must be at least 1",
     )?;
-    let Some(array) = array else { return check_units(main.count) };
+    let Some(array) = array else {
+        parts.iter().chain([main]).try_for_each(|part| check_units(part.count))?;
+        return check_units(parts.iter().fold(main.count, |sum, part| sum + part.count));
+    };
     check_array(array)?;
     require(
         main.count > 0 && array.count() == u64::from(main.count) && !main.one_per_node,

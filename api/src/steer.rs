@@ -74,13 +74,22 @@ impl Service {
     }
 
     /// What units that are spawned in a job start from: they are watched as its own are, and
-    /// share its CPUs. With `one_per_node` there is one for each node that it is on.
+    /// share its CPUs. With `one_per_node` there is one for each node of its reservation.
     pub fn offshoot(&self, job: &JobState, one_per_node: bool) -> Result<(Part, Recipe)> {
         let plan = job.plan.as_ref().with_context(|| {
             format!("job {} was not submitted, so no agent can add to it", job.id)
         })?;
-        let (main, nodes) =
-            (&plan.spec.main, BTreeSet::from_iter(plan.live.values().map(|placed| &placed.node)));
+        let (main, mut nodes) = (
+            &plan.spec.main,
+            BTreeSet::from_iter(plan.live.values().map(|placed| placed.node.clone())),
+        );
+        if one_per_node {
+            let own = self
+                .reservations()?
+                .into_iter()
+                .find(|own| own.id == plan.spec.manner.reservation.unwrap_or(job.id));
+            nodes = own.map_or(nodes, |own| own.nodes.into_iter().map(|node| node.name).collect());
+        }
         let part = Part {
             count: if one_per_node { nodes.len().max(1) as u32 } else { 1 },
             one_per_node,

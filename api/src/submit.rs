@@ -15,6 +15,7 @@ const LEAST_OUTPUT_BYTES: u64 = 4 << 10;
 const PAGE_BYTES: usize = 256 << 10;
 
 /// A command with all that it is started with. None of this goes in an event.
+#[derive(Clone)]
 pub struct Ingredients {
     /// The blobs that it names are filled in here.
     pub recipe: Recipe,
@@ -27,13 +28,16 @@ pub fn new_job_id() -> JobId {
 }
 
 /// Each attempt's part of the output that a job may keep.
-pub fn output_share(log_limit: u64, part: &Part) -> u64 {
-    let share = log_limit / u64::from(part.count.max(1)) / (u64::from(part.demand.retries) + 1);
+pub fn output_share(log_limit: u64, parts: &[Part]) -> u64 {
+    let attempts =
+        parts.iter().map(|part| u64::from(part.count) * (u64::from(part.demand.retries) + 1));
+    let share = log_limit / attempts.sum::<u64>().max(1);
     share.max(LEAST_OUTPUT_BYTES).min(log_limit)
 }
 
 impl Service {
-    pub(crate) fn store(
+    /// Returns the recipe's id.
+    pub fn store(
         &self,
         Ingredients { mut recipe, mut environment, lines }: Ingredients,
     ) -> Result<BlobId> {
@@ -62,7 +66,7 @@ impl Service {
         named("command", Outage::ride(|| log.put(&recipe)))
     }
 
-    /// Returns once the log has it. If the log has the same job under this id, that is no error.
+    /// The ingredients are the main part's; the others have been stored. Returns once the log has it. If the log has the same job under this id, that is no error.
     pub fn submit(
         &self,
         job: JobId,

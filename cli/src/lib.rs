@@ -54,6 +54,15 @@ pub fn main() -> i32 {
         Command::Suspend(jobs) => commands::steer(jobs, Ask::Suspend {}).map(|()| 0),
         Command::Resume(jobs) => commands::steer(jobs, Ask::Resume {}).map(|()| 0),
         Command::Signal(args) => commands::signal(args).map(|()| 0),
+        Command::Hold(jobs) => commands::steer(jobs, Ask::Hold {}).map(|()| 0),
+        Command::Release(jobs) => commands::steer(jobs, Ask::Release {}).map(|()| 0),
+        Command::Migrate { job, unit } => {
+            let jobs = args::Selection { jobs: job.into_iter().collect(), ..Default::default() };
+            commands::steer(jobs, Ask::Migrate { unit }).map(|()| 0)
+        }
+        Command::Why { job, json } => commands::why(job, json, out).map(|()| 0),
+        Command::Reserve(command) => commands::reserve(command, out).map(|()| 0),
+        Command::Limits(args) => commands::limits(args, out).map(|()| 0),
         Command::Rerun(args) => commands::rerun(args),
         Command::Update(args) => commands::update(args).map(|()| 0),
         Command::Spawn(args) => commands::spawn(args).map(|()| 0),

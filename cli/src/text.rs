@@ -127,6 +127,24 @@ pub(crate) fn moment(time: Nanos, format: &str) -> String {
     )
 }
 
+/// Of a time as JSON has it.
+pub(crate) fn local_time(time: &str) -> String {
+    time.parse().map_or_else(
+        |_| time.into(),
+        |time: Timestamp| moment(time.as_nanosecond() as Nanos, "%F %T"),
+    )
+}
+
+/// The first few of `all`, and how many more there are.
+pub(crate) fn some_of(
+    names: impl Iterator<Item = impl ToString>,
+    all: usize,
+    most: usize,
+) -> String {
+    let more = (all > most).then(|| format!("and {} more", all - most));
+    names.take(most).map(|name| name.to_string()).chain(more).collect::<Vec<_>>().join(" ")
+}
+
 pub(crate) fn signal(number: i32) -> String {
     nix::sys::signal::Signal::try_from(number)
         .map_or_else(|_| format!("signal {number}"), |signal| signal.to_string())

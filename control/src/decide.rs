@@ -1,95 +1,167 @@
-//! What is to be done next about each node and job: a function of the events and the time alone.
+//! What is to be done next about each node and job: a function of the events, the reports and the time alone.
 
 use std::collections::BTreeSet;
 
-use xjob_aggregator::{JobState, Plan, State};
-use xjob_schemas::{After, Ask, Body, Obstacle, Request, UnitEnded, Verb, When};
+use xjob_aggregator::{Gang, JobState, Plan, State};
+use xjob_schemas::{
+    After, Ask, Body, JobId, Nanos, Obstacle, Request, SECOND, UnitEnded, Verb, When,
+};
 
-use crate::place::Floor;
+use crate::evict::{self, Levels};
+use crate::floor::{Floor, Tastes};
+use crate::manager::Outlook;
+use crate::place::Placer;
 use crate::round::Round;
-use crate::{Cluster, Manager};
+use crate::{Cluster, lend, reserve, turns};
 
 /// So that an order always fits in a round, whatever a job's units have written.
 const MOST_FIRED: usize = 1000;
+/// How long the nodes of a gang have to prepare.
+const PREPARING: Nanos = 30 * SECOND;
 
-pub(crate) fn decide(cluster: &Cluster, manager: &Manager) -> Round {
+/// Also tells whether scores were left for the next round to work out.
+pub(crate) fn decide(
+    cluster: &Cluster,
+    outlook: &Outlook,
+    tastes: &mut Tastes,
+    levels: &mut Levels,
+) -> (Round, bool) {
     let mut round = Round::default();
-    for node in cluster.nodes.values().filter(|node| !node.silent && manager.is_overdue(node)) {
+    for node in cluster.nodes.values().filter(|node| !node.silent && outlook.is_overdue(node)) {
         if !round.is_full() {
             round.order(node, Body::NodeSilent {});
         }
     }
-    let mut floor = Floor::new(cluster, manager);
-    for (job, plan) in cluster.plans() {
-        if round.is_full() {
-            break;
-        }
-        // Each of these changes the plan, so the job is looked at again in the next round.
-        if answer(cluster, job, plan, &mut round) || report_losses(cluster, job, plan, &mut round) {
-            continue;
-        }
-        hand_over(cluster, job, plan, &mut round);
-        let obstacle = match plan {
-            _ if plan.pending.is_empty() => None,
-            Plan { released: false, .. } => release(cluster, job, plan, manager, &mut round),
-            Plan { suspended: true, .. } => None,
-            _ => floor.place(job, plan, &mut round),
-        };
-        // These two alternate with every start, for all jobs in the queue.
-        let is_turn = |obstacle| matches!(obstacle, Obstacle::Resources | Obstacle::StartRate);
-        if let Some(new) = obstacle
-            && plan
-                .obstacle
-                .as_ref()
-                .is_none_or(|old| *old != new && !(is_turn(old.0) && is_turn(new.0)))
-        {
-            round.about(job, 0, Body::JobWaiting { obstacle: new.0, detail: new.1 });
+    for &(job, unit) in &cluster.lost {
+        if let Some(job) = cluster.job(job).filter(|_| !round.is_full()) {
+            round.about(job, unit, Body::UnitLost(UnitEnded::default()));
         }
     }
-    round
+    let mut is_undecided = false;
+    if !(cluster.attention.is_empty()
+        && cluster.queue.lines.is_empty()
+        && cluster.watched.is_empty()
+        && cluster.reservations.asks.is_empty())
+    {
+        tastes.policies.follow(&cluster.scripts);
+        let mut placer = Placer::new(Floor::new(cluster, outlook, tastes));
+        for (job, plan) in cluster.attention.iter().filter_map(|&arrival| cluster.plan(arrival)) {
+            // Each decision changes the plan, so the job is looked at again in the next round.
+            if !round.is_full() && !round.is_about(job.id) {
+                attend(&mut placer, job, plan, &mut round);
+            }
+        }
+        levels.watch(&mut placer.floor, &mut round);
+        turns::take(&mut placer, &mut round);
+        reserve::answer(&mut placer, &mut round);
+        is_undecided = placer.is_undecided;
+        tastes.end_round();
+    }
+    reserve::keep_time(cluster, outlook.now, &mut round);
+    evict::doomed(cluster, &mut round);
+    lend::share_cpus(cluster, &mut round);
+    for failure in tastes.policies.failures(&cluster.scripts) {
+        round.add(JobId::SCRIPTS, 0, cluster.script_decisions, Body::ScriptChanged(failure));
+    }
+    (round, is_undecided)
 }
 
-fn answer(cluster: &Cluster, job: &JobState, plan: &Plan, round: &mut Round) -> bool {
-    let Some((id, ask)) = plan.asks.first() else { return false };
-    let refusal = plan.refusal(ask).map(String::from);
+/// Whether [`attend`] may have something to do, now or as time passes.
+pub(crate) fn needs_attention(cluster: &Cluster, job: &JobState, plan: &Plan) -> bool {
+    let is_run = |after: &After| cluster.job(after.job).is_some_and(|other| other.plan.is_none());
+    let waits = !plan.released && !plan.pending.is_empty();
+    !plan.asks.is_empty()
+        || (!plan.is_over()
+            && (matches!(plan.gang, Some(Gang::Preparing { .. } | Gang::Breaking { .. }))
+                || (plan.spec.manner.interactive && !plan.pending.is_empty())
+                || lacks_leader(plan)
+                || (waits
+                    && (plan.spec.after.iter().any(is_run)
+                        || release(cluster, job, cluster.time).is_some()))))
+}
+
+fn attend<'a>(placer: &mut Placer<'a>, job: &'a JobState, plan: &'a Plan, round: &mut Round) {
+    let (cluster, now) = (placer.floor.cluster, placer.floor.now);
+    if let Some((id, ask)) = plan.asks.first() {
+        return answer(&mut placer.floor, job, plan, (*id, ask), round);
+    }
+    let recall = |cause: &str, round: &mut Round| {
+        round.about(job, 0, Body::JobRecalled { cause: cause.into() });
+        order_all(cluster, job, plan, Verb::Cancel, round);
+    };
+    match &plan.gang {
+        Some(Gang::Preparing { unprepared: 0, .. }) => {
+            round.about(job, 0, Body::JobCommitted {});
+            order_all(cluster, job, plan, Verb::Commit, round);
+        }
+        Some(Gang::Preparing { since, .. }) if now - since > PREPARING => {
+            recall("its nodes did not prepare it within 30 s", round)
+        }
+        Some(Gang::Breaking { told: false, cause, .. }) => recall(cause, round),
+        Some(Gang::Breaking { moves: true, cause, .. }) => {
+            evict::rest_of_gang(cluster, job, plan, cause, round)
+        }
+        Some(Gang::Preparing { .. } | Gang::Breaking { .. }) => {}
+        _ if plan.pending.is_empty() => hand_over(cluster, job, plan, round),
+        _ if !plan.released => {
+            release(cluster, job, now).into_iter().for_each(|body| round.about(job, 0, body))
+        }
+        _ if plan.spec.manner.interactive => placer.place_now(job, plan, round),
+        _ => hand_over(cluster, job, plan, round),
+    }
+}
+
+fn order_all(cluster: &Cluster, job: &JobState, plan: &Plan, verb: Verb, round: &mut Round) {
+    let names: BTreeSet<_> = plan.live.values().map(|placed| &placed.node).collect();
+    for node in names.into_iter().filter_map(|name| cluster.nodes.get(name)) {
+        round.order(node, Body::JobOrdered { job: job.id, verb });
+    }
+}
+
+fn answer<'a>(
+    floor: &mut Floor<'a>,
+    job: &'a JobState,
+    plan: &'a Plan,
+    (id, ask): (u64, &Ask),
+    round: &mut Round,
+) {
+    let mut refusal = plan.refusal(ask).map(String::from);
+    if let (Ask::Migrate { unit }, None) = (ask, &refusal) {
+        return match evict::moving_at_wish(floor, job, plan, *unit) {
+            Ok(units) => {
+                round.about(job, 0, Body::JobAnswered { id, refusal });
+                evict::move_away(floor.cluster, job, plan, &units, "its owner asked for it", round);
+            }
+            Err(cause) => {
+                round.about(job, 0, Body::JobAnswered { id, refusal: Some(cause.into()) })
+            }
+        };
+    }
     let verb = match ask {
         _ if refusal.is_some() => None,
         Ask::Cancel {} => Some(Verb::Cancel),
         Ask::Suspend {} => Some(Verb::Suspend),
+        // It would start the units that are only prepared.
+        Ask::Resume {} if matches!(plan.gang, Some(Gang::Preparing { .. })) => None,
         Ask::Resume {} => Some(Verb::Resume),
         _ => None,
     };
-    round.about(job, 0, Body::JobAnswered { id: *id, refusal });
-    if let Some(verb) = verb {
-        let names: BTreeSet<_> = plan.live.values().map(|placed| &placed.node).collect();
-        for node in names.into_iter().filter_map(|name| cluster.nodes.get(name)) {
-            round.order(node, Body::JobOrdered { job: job.id, verb });
-        }
-    }
-    true
+    round.about(job, 0, Body::JobAnswered { id, refusal: refusal.take() });
+    verb.into_iter().for_each(|verb| order_all(floor.cluster, job, plan, verb, round));
 }
 
-fn report_losses(cluster: &Cluster, job: &JobState, plan: &Plan, round: &mut Round) -> bool {
-    let before = round.decisions.len();
-    for (&unit, placed) in &plan.live {
-        let node = cluster.nodes.get(&placed.node);
-        if !round.is_full() && node.is_none_or(|node| node.has_lost(job.id, unit, placed)) {
-            round.about(job, unit, Body::UnitLost(UnitEnded::default()));
-        }
-    }
-    round.decisions.len() > before
+fn lacks_leader(plan: &Plan) -> bool {
+    !(plan.rules.is_empty()
+        || plan.spec.array.is_some()
+        || plan.cancelled
+        || plan.live.is_empty()
+        || plan.live.contains_key(&plan.leader))
 }
 
 /// So that rules of job scope outlast the unit that has been judging them.
 fn hand_over(cluster: &Cluster, job: &JobState, plan: &Plan, round: &mut Round) {
-    if plan.rules.is_empty()
-        || plan.spec.array.is_some()
-        || plan.cancelled
-        || plan.live.contains_key(&plan.leader)
-    {
-        return;
-    }
-    let mut started = plan.live.iter().filter(|(unit, _)| job.units.contains_key(unit));
+    let mut started =
+        plan.live.iter().filter(|(unit, _)| lacks_leader(plan) && job.units.contains_key(unit));
     let Some((&unit, node)) =
         started.find_map(|(unit, placed)| Some((unit, cluster.nodes.get(&placed.node)?)))
     else {
@@ -110,16 +182,10 @@ fn hand_over(cluster: &Cluster, job: &JobState, plan: &Plan, round: &mut Round) 
 }
 
 /// A job is given up as soon as one of those that it comes after has ended in the wrong way.
-fn release(
-    cluster: &Cluster,
-    job: &JobState,
-    plan: &Plan,
-    manager: &Manager,
-    round: &mut Round,
-) -> Option<(Obstacle, String)> {
-    let mut open = None;
+fn release(cluster: &Cluster, job: &JobState, now: Nanos) -> Option<Body> {
+    let (plan, mut open) = (job.plan.as_ref()?, None);
     for After { job: other, when } in &plan.spec.after {
-        let state = cluster.job(*other).map(|other| other.status(manager.now).state);
+        let state = cluster.job(*other).map(|other| other.status(now).state);
         let failure = match (state, when) {
             (Some(State::Done), When::Failure) => "succeeded",
             (Some(State::Failed), When::Success) => "failed",
@@ -130,11 +196,10 @@ fn release(
                 continue;
             }
         };
-        round.about(job, 0, Body::JobReleased { failure: Some(format!("job {other} {failure}")) });
-        return None;
+        return Some(Body::JobReleased { failure: Some(format!("job {other} {failure}")) });
     }
-    if open.is_none() {
-        round.about(job, 0, Body::JobReleased { failure: None });
-    }
-    open.map(|other| (Obstacle::Dependency, format!("job {other} has not ended")))
+    let Some(other) = open else { return Some(Body::JobReleased { failure: None }) };
+    let (obstacle, detail) = (Obstacle::Dependency, format!("job {other} has not ended"));
+    (plan.obstacle != Some((obstacle, detail.clone())))
+        .then_some(Body::JobWaiting { obstacle, detail })
 }

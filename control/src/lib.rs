@@ -3,18 +3,36 @@
 //! [`Cluster`] folds the log, and [`Manager`] turns it and the time into the next step. Neither does
 //! I/O. [`Replica`] and [`manage`] are the shell that reads and writes the log for them.
 
+mod ad;
+mod caps;
 mod cluster;
 mod decide;
+mod evict;
+mod floor;
+mod lend;
 mod manager;
 mod nats_server;
 mod place;
 mod policy;
 mod replica;
+mod reserve;
 mod round;
 mod shell;
+mod turns;
+mod why;
 
-pub use cluster::{Cluster, Node, Use};
+pub use ad::NodeAd;
+pub use cluster::{Account, Accounts, Claim, Cluster, Hold, Node, Reservations};
 pub use manager::{Manager, Options, Policy, Step};
 pub use nats_server::NatsServer;
 pub use replica::{Replica, reports};
+pub use reserve::MOST_RESERVED_NODES;
 pub use shell::manage;
+pub use why::{Cause, Explanation, PartExplanation};
+
+/// To the second, for people.
+fn moment(time: xjob_schemas::Nanos) -> String {
+    jiff::Timestamp::from_second(time / xjob_schemas::SECOND)
+        .map(|time| time.to_string())
+        .unwrap_or_default()
+}

@@ -6,10 +6,15 @@
 
 use std::collections::HashMap;
 
-use xjob_schemas::{Body, JobId, MILLISECOND, Message, Nanos, SECOND, WriterId, node_id};
+use xjob_aggregator::{JobState, Plan};
+use xjob_schemas::{
+    Body, Holdings, JobId, MILLISECOND, Message, Nanos, NodeReport, SECOND, WriterId,
+};
 
 use crate::decide::decide;
-use crate::{Cluster, Node, round};
+use crate::evict::Levels;
+use crate::floor::Tastes;
+use crate::{Cluster, Explanation, Node, round, why};
 
 const TAKE_OVER: Nanos = SECOND;
 /// How much of the start rate can be saved up.
@@ -38,15 +43,45 @@ pub enum Step {
     Finish(Vec<Message>),
 }
 
+/// What a manager knows beside the events.
+pub(crate) struct Outlook {
+    pub options: Options,
+    pub now: Nanos,
+    /// How many more units may start now.
+    pub allowance: f64,
+    pub heard: HashMap<JobId, Heard>,
+    /// Since when this manager could have heard the nodes.
+    listening: Nanos,
+}
+
+/// The last of one node.
+#[derive(Default)]
+pub(crate) struct Heard {
+    time: Nanos,
+    pub report: Option<NodeReport>,
+    pub files: Holdings,
+    /// It changes with those two.
+    pub stamp: u64,
+}
+
+impl Outlook {
+    pub(crate) fn is_overdue(&self, node: &Node) -> bool {
+        let heard = self.heard.get(&node.id).map_or(0, |heard| heard.time);
+        self.now - heard.max(self.listening) > node.spec.timeout
+    }
+
+    /// One that has missed two reports gets no more work, long before it counts as silent.
+    pub(crate) fn is_up(&self, node: &Node, heard: Option<&Heard>) -> bool {
+        !(node.left || node.silent)
+            && heard.is_some_and(|heard| self.now - heard.time < node.spec.timeout / 4)
+    }
+}
+
 pub struct Manager {
     id: WriterId,
-    pub(crate) options: Options,
-    pub(crate) now: Nanos,
-    /// How many more units may start now.
-    pub(crate) allowance: f64,
-    /// When each node was last heard, and since when this manager could have heard it.
-    heard: HashMap<JobId, Nanos>,
-    listening: Nanos,
+    outlook: Outlook,
+    tastes: Tastes,
+    levels: Levels,
     /// The cluster's round and count of placed units at the last step.
     seen: Option<(u64, u64)>,
     deciding: bool,
@@ -60,11 +95,15 @@ impl Manager {
     pub fn new(id: WriterId, options: Options, now: Nanos) -> Self {
         Self {
             id,
-            options,
-            now,
-            allowance: f64::INFINITY,
-            heard: HashMap::new(),
-            listening: now,
+            outlook: Outlook {
+                options,
+                now,
+                allowance: f64::INFINITY,
+                heard: HashMap::new(),
+                listening: now,
+            },
+            tastes: Tastes::default(),
+            levels: Levels::default(),
             seen: None,
             deciding: true,
             stalled: None,
@@ -72,26 +111,39 @@ impl Manager {
         }
     }
 
-    pub fn hear(&mut self, node: JobId, time: Nanos) {
-        let heard = self.heard.entry(node).or_insert(time);
-        *heard = time.max(*heard);
+    /// For the messages that say that a node is alive, and how it is.
+    pub fn overhear(&mut self, message: &Message, time: Nanos) {
+        if !matches!(message.body, Body::NodeJoined(_) | Body::NodeReport(_) | Body::NodeFiles(_)) {
+            return;
+        }
+        let heard = self.outlook.heard.entry(message.job).or_default();
+        (heard.time, heard.stamp) = (time.max(heard.time), heard.stamp + 1);
+        match &message.body {
+            Body::NodeReport(report) => heard.report = Some(report.clone()),
+            Body::NodeFiles(files) => heard.files.clone_from(files),
+            _ => {}
+        }
     }
 
     /// Silence before now may have been the log's or this manager's, and not a node's.
     pub fn excuse(&mut self, now: Nanos) {
-        self.listening = now;
+        self.outlook.listening = now;
     }
 
-    pub(crate) fn is_overdue(&self, node: &Node) -> bool {
-        let heard = self.heard.get(&node_id(&node.spec.name)).copied();
-        self.now - heard.unwrap_or(0).max(self.listening) > node.spec.timeout
+    /// For when the cluster may have been folded anew.
+    pub(crate) fn forget_scores(&mut self) {
+        self.tastes.forget();
     }
 
-    /// One that has missed two reports gets no more work, long before it counts as silent.
-    pub(crate) fn is_up(&self, node: &Node) -> bool {
-        let heard = self.heard.get(&node_id(&node.spec.name));
-        !(node.left || node.silent)
-            && heard.is_some_and(|heard| self.now - heard < node.spec.timeout / 4)
+    /// `None` if the job's expressions take too long on so many nodes.
+    pub fn explain(
+        mut self,
+        cluster: &Cluster,
+        job: &JobState,
+        plan: &Plan,
+    ) -> Option<Explanation> {
+        self.outlook.allowance = 0.0;
+        why::explain(cluster, &self.outlook, job, plan)
     }
 
     pub fn step(&mut self, cluster: &Cluster, now: Nanos) -> Step {
@@ -102,9 +154,10 @@ impl Manager {
         if cluster.round != round {
             (self.deciding, self.stalled) = (cluster.decider == self.id, None);
         }
-        let rate = self.options.start_rate;
-        let earned = xjob_schemas::seconds(now - std::mem::replace(&mut self.now, now)) * rate;
-        self.allowance = (self.allowance + earned).min((rate * BURST_S).max(1.0))
+        let rate = self.outlook.options.start_rate;
+        let earned =
+            xjob_schemas::seconds(now - std::mem::replace(&mut self.outlook.now, now)) * rate;
+        self.outlook.allowance = (self.outlook.allowance + earned).min((rate * BURST_S).max(1.0))
             - cluster.placed.saturating_sub(placed) as f64;
         if let Some((_, time)) =
             self.claimed.filter(|&(number, time)| number > cluster.round && now < time + TAKE_OVER)
@@ -117,13 +170,14 @@ impl Manager {
                 (Step::Finish(messages.collect()), false)
             }
             None => match self.next_round(cluster) {
-                Some(step) => (step, self.deciding),
-                None if self.allowance < 1.0 => {
-                    let pause = ((1.0 - self.allowance) / rate * SECOND as f64) as Nanos;
+                Ok(step) => (step, self.deciding),
+                Err(true) => return Step::Wait(now + SHORTEST_PAUSE),
+                Err(_) if self.outlook.allowance < 1.0 => {
+                    let pause = ((1.0 - self.outlook.allowance) / rate * SECOND as f64) as Nanos;
                     self.stalled = None;
                     return Step::Wait(now + pause.max(SHORTEST_PAUSE));
                 }
-                None => {
+                Err(_) => {
                     self.stalled = None;
                     return Step::Wait(Nanos::MAX);
                 }
@@ -141,17 +195,15 @@ impl Manager {
         step
     }
 
-    fn next_round(&self, cluster: &Cluster) -> Option<Step> {
-        let round = Some(decide(cluster, self)).filter(|round| !round.decisions.is_empty())?;
-        let then =
-            round.decisions.iter().map(|decision| round::message(self.now, decision)).collect();
-        Some(Step::Decide(round.claim(cluster.round + 1, self.id, self.now).into(), then))
-    }
-
-    /// For the events that say that a node is alive.
-    pub fn overhear(&mut self, message: &Message, now: Nanos) {
-        if matches!(message.body, Body::NodeJoined(_) | Body::NodeReport(_)) {
-            self.hear(message.job, now);
+    /// The error tells whether there is more to work out at once.
+    fn next_round(&mut self, cluster: &Cluster) -> Result<Step, bool> {
+        let (round, is_undecided) =
+            decide(cluster, &self.outlook, &mut self.tastes, &mut self.levels);
+        if round.decisions.is_empty() {
+            return Err(is_undecided);
         }
+        let now = self.outlook.now;
+        let then = round.decisions.iter().map(|decision| round::message(now, decision)).collect();
+        Ok(Step::Decide(round.claim(cluster.round + 1, self.id, now).into(), then))
     }
 }

@@ -8,10 +8,12 @@ use xjob_node::replay;
 use xjob_schemas::{Body, Filter, Message, Nanos, NodeReport, Stream, Topic, node_id};
 use xjob_store::{Entry, Head, Location, Log, Position, Result, replace_file};
 
-use crate::Cluster;
+use crate::{Cluster, Manager, Node};
 
 /// The checkpoint is written after this many events.
 const SAVE_EVERY: usize = 20_000;
+/// And as many more for each open job, since writing it takes longer with each.
+const SAVE_PER_JOB: usize = 4;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Replica {
@@ -56,9 +58,28 @@ impl Replica {
             && !entries.is_empty()
         {
             self.take_in(&entries, |_| {});
-            self.cluster.tidy();
+            self.recall(log)?;
         }
         self.recall(log)
+    }
+
+    /// Tells a manager, whose clock reads `now`, what each node last said.
+    pub fn brief(&self, log: &dyn Log, manager: &mut Manager, now: Nanos) -> Result<()> {
+        let filters = |node: &Node| {
+            [Topic::Node, Topic::Files]
+                .map(|topic| Filter::unit(Stream::Samples, node.id, 0).about(topic))
+        };
+        for entry in log
+            .newest(&Vec::from_iter(self.cluster.nodes.values().flat_map(filters)))?
+            .into_iter()
+            .flatten()
+        {
+            let age = (xjob_node::now() - entry.stored).max(0);
+            Message::decode(&entry.payload)
+                .iter()
+                .for_each(|message| manager.overhear(message, now - age));
+        }
+        Ok(())
     }
 
     pub(crate) fn take_in(&mut self, entries: &[Entry], mut each: impl FnMut(&Message)) {
@@ -81,7 +102,7 @@ impl Replica {
                 self.cluster.admit(replay::job_until(log, job, self.cursor.last)?);
             }
         }
-        if self.unsaved > SAVE_EVERY {
+        if self.unsaved > SAVE_EVERY + SAVE_PER_JOB * self.cluster.open_jobs() {
             self.save();
         }
         Ok(())

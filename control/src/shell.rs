@@ -6,10 +6,10 @@ use anyhow::Result;
 use xjob_collectors::Clock;
 use xjob_node::local::{self, Presence, Role};
 use xjob_node::{Outage, recover};
-use xjob_schemas::{Filter, MILLISECOND, Message, Nanos, Obstacle, SECOND, Stream, Topic, node_id};
+use xjob_schemas::{Filter, MILLISECOND, Message, Nanos, SECOND, Stream, Topic};
 use xjob_store::{Location, Log, Reader, Record};
 
-use crate::{Cluster, Manager, Options, Replica, Step, reports};
+use crate::{Manager, Options, Replica, Step};
 
 /// How often the nodes' reports are read.
 const TICK: Nanos = 100 * MILLISECOND;
@@ -54,15 +54,14 @@ pub fn manage(location: &Location, options: Options, local: bool) -> Result<()> 
 
 impl Shell<'_> {
     fn serve(&mut self, log: &dyn Log, outage: &mut Outage) -> xjob_store::Result<()> {
-        let filter = Filter::stream(Stream::Samples).about(Topic::Node);
-        let mut beats = log.read(filter, log.head(Stream::Samples)?.last)?;
+        let (samples, head) = (Filter::stream(Stream::Samples), log.head(Stream::Samples)?.last);
+        let mut beats = [
+            log.read(samples.about(Topic::Node), head)?,
+            log.read(samples.about(Topic::Files), head)?,
+        ];
         self.replica.catch_up(log)?;
-        let names = self.replica.cluster.nodes.keys();
-        for (name, report) in names.clone().zip(reports(log, names)?) {
-            let age = report.map(|(_, stored)| (xjob_node::now() - stored).max(0));
-            age.into_iter()
-                .for_each(|age| self.manager.hear(node_id(name), self.clock.now() - age));
-        }
+        self.manager.forget_scores();
+        self.replica.brief(log, &mut self.manager, self.clock.now())?;
         let mut events = log.read(Filter::stream(Stream::Events), self.replica.cursor.last)?;
         let mut now = self.clock.now();
         let (mut ticked, mut checked, mut busy) = (0, now, now);
@@ -71,7 +70,7 @@ impl Shell<'_> {
         loop {
             if now - ticked >= TICK {
                 ticked = now;
-                self.tick(log, &mut *beats)?;
+                self.tick(log, &mut beats)?;
             }
             if now - checked >= CHECK {
                 checked = now;
@@ -86,12 +85,12 @@ impl Shell<'_> {
                 self.manager.excuse(now);
             }
             let until = self.step(log, now)?;
-            if until != Nanos::MAX || has_work(&self.replica.cluster) {
+            if until != Nanos::MAX || self.replica.cluster.has_work() {
                 busy = now;
             } else if self.local && now - busy > LINGER {
                 return Ok(());
             }
-            // A turn takes longer the longer the queue is, and with no news most find nothing to do.
+            // A turn takes longer the more nodes and kinds of job there are, and with no news most find nothing to do.
             let rest = (REST * (self.clock.now() - now)).clamp(TICK, 10 * TICK);
             let pause = if busy == now { rest } else { 5 * TICK };
             let entries =
@@ -106,18 +105,24 @@ impl Shell<'_> {
         }
     }
 
-    fn tick(&mut self, log: &dyn Log, beats: &mut dyn Reader) -> xjob_store::Result<()> {
-        while let entries = beats.next(Duration::ZERO)?
-            && !entries.is_empty()
-        {
-            for message in entries.iter().flat_map(|entry| Message::decode(&entry.payload)) {
-                self.manager.overhear(&message, self.clock.now());
+    fn tick(
+        &mut self,
+        log: &dyn Log,
+        beats: &mut [Box<dyn Reader + '_>],
+    ) -> xjob_store::Result<()> {
+        for beats in beats {
+            while let entries = beats.next(Duration::ZERO)?
+                && !entries.is_empty()
+            {
+                for message in entries.iter().flat_map(|entry| Message::decode(&entry.payload)) {
+                    self.manager.overhear(&message, self.clock.now());
+                }
             }
         }
         if self.local && !self.location.companions().exists() {
             return Err(xjob_store::Error::Setting("the log has been deleted".into()));
         }
-        if self.local && has_work(&self.replica.cluster) {
+        if self.local && self.replica.cluster.has_work() {
             let _ = local::summon(self.location, Role::Agent);
         }
         if self.replica.cluster.awaits_a_run() {
@@ -139,15 +144,4 @@ impl Shell<'_> {
         }
         Ok(now + TICK)
     }
-}
-
-/// Whether anything can happen that no user has to ask for.
-fn has_work(cluster: &Cluster) -> bool {
-    let is_drained = !cluster.nodes.is_empty() && cluster.nodes.values().all(|node| node.drained);
-    cluster.awaits_a_run()
-        || cluster.plans().any(|(_, plan)| {
-            let is_stuck =
-                matches!(plan.obstacle, Some((Obstacle::Unsatisfiable | Obstacle::Dependency, _)));
-            !plan.live.is_empty() || !(plan.is_over() || plan.suspended || is_stuck || is_drained)
-        })
 }

@@ -164,7 +164,7 @@ pub(crate) fn details(message: &Message) -> Value {
             "tags": job.tags,
             "command": job.main.command,
             "directory": job.main.directory,
-            "expected_units": job.main.count,
+            "expected_units": job.parts.iter().fold(job.main.count, |sum, part| sum + part.count),
             "after": job.after,
         }),
         Body::JobAsked { ask, .. } => json!({"ask": ask.name()}),
@@ -174,6 +174,11 @@ pub(crate) fn details(message: &Message) -> Value {
         Body::UnitsPlaced(placement) => {
             json!({"node": placement.node, "units": placement.attempts.iter().map(|attempt| attempt.unit).collect::<Vec<_>>()})
         }
+        Body::JobRecalled { cause } => json!({"cause": cause}),
+        Body::JobAbandoned { obstacle, detail } => json!({"reason": obstacle, "detail": detail}),
+        Body::UnitEvicted { cause, fate } => json!({"cause": cause, "fate": fate}),
+        Body::CpusLent { node, cpus } => json!({"node": node, "cpus": cpus}),
+        Body::ParamSet { name, value } => json!({"name": name, "value": value}),
         Body::JobGranted { to, right } => json!({"to": to, "right": right}),
         Body::UnitRefused { cause, again } => json!({"cause": cause, "again": again}),
         _ => json!({}),

@@ -24,7 +24,7 @@ pub fn node_id(name: &str) -> JobId {
 }
 
 /// What each unit needs and may use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Demand {
     /// With 0, it shares those that its job has on a node.
     pub cpus: u32,
@@ -44,18 +44,11 @@ pub struct Part {
     /// They start together, each on another node.
     pub one_per_node: bool,
     pub demand: Demand,
-    /// They start together, with at most this many on a node. It takes the place of `one_per_node`.
+    /// With `one_per_node`: so many in place of one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub per_node: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub wants: Wants,
-}
-
-impl Part {
-    /// How many may be on one node, if they start together.
-    pub fn together(&self) -> Option<u32> {
-        self.per_node.or(self.one_per_node.then_some(1))
-    }
 }
 
 /// The numbers that users know an array's tasks by, as first, last and step.
@@ -235,6 +228,8 @@ pub enum Obstacle {
     Nodes,
     /// The known ones are too few or too small.
     Unsatisfiable,
+    /// Too few meet its expressions, as they now are.
+    Requirements,
     /// Its owner's.
     Limit,
     /// It has not begun, is too small or is over.
@@ -278,6 +273,9 @@ pub struct Placement {
     /// Of each attempt: the job's own, or its owner's default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub time_limit: Option<Nanos>,
+    /// It is one of a gang, which starts once all are prepared.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prepare: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

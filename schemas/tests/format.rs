@@ -198,6 +198,7 @@ fn control_examples() -> Vec<Body> {
         order: 6,
         slot: Slot { id: 2, cpus: 2, memory_bytes: Some(1 << 30), ..Slot::default() },
         time_limit: None,
+        prepare: false,
         attempts: vec![Attempt { unit: 2, rank: 1, number: 1 }],
         leads: true,
     };

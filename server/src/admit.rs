@@ -156,8 +156,11 @@ impl Guard {
         {
             return forbidden("another job has that id");
         }
+        if spec.manner.reservation.is_some_and(|id| !id.is_of_job()) {
+            return forbidden("that is not a reservation's id");
+        }
         spec.after.iter().try_for_each(|after| self.job(after.job, Right::Read).map(drop))?;
-        self.check_recipe(&spec.main.recipe)
+        spec.parts.iter().chain([&spec.main]).try_for_each(|part| self.check_recipe(&part.recipe))
     }
 
     /// For what commands write about a job that exists.

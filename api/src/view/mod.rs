@@ -19,8 +19,7 @@ use xjob_schemas::{
 use crate::Detail;
 pub use advice::Advice;
 pub use charts::Charts;
-use plan::RequestView;
-pub use plan::{StatusView, TasksView};
+pub use plan::{RequestView, StatusView, TasksView};
 use tasks::processes;
 pub use tasks::{ProcessView, TaskState, TaskView};
 pub use timeline::Timeline;
@@ -237,7 +236,7 @@ impl JobView {
                 .cloned()
                 .unwrap_or_default(),
             submitted: plan.map(|_| job.created),
-            request: plan.map(RequestView::new),
+            request: plan.map(|plan| RequestView::new(&plan.spec)),
             detail: plan::detail(job, status),
             tasks: TasksView::of(job),
             expected_units: spec.units,

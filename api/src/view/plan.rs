@@ -1,8 +1,10 @@
 //! What a submitted job asked for, and how its tasks stand.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
-use xjob_aggregator::{JobState, Plan, Reason, State, Status};
-use xjob_schemas::{After, Exit, JobId, Rank, seconds};
+use xjob_aggregator::{JobState, Reason, State, Status};
+use xjob_schemas::{After, Exit, JobId, JobSubmitted, Rank, Wants, seconds};
 
 #[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct RequestView {
@@ -14,6 +16,20 @@ pub struct RequestView {
     pub concurrency: Option<u32>,
     pub after: Vec<After>,
     pub directory: String,
+    /// How many units start together, in all its parts.
+    pub ranks: u32,
+    pub gpus: u32,
+    pub resources: BTreeMap<String, u32>,
+    pub require: Option<String>,
+    pub rank: Option<String>,
+    pub inputs: Vec<String>,
+    pub priority: i32,
+    pub reservation: Option<JobId>,
+    pub interactive: bool,
+    /// Of its service level.
+    pub condition: Option<String>,
+    /// The fields above are those of the first.
+    pub parts: u32,
 }
 
 #[derive(Debug, Serialize, schemars::JsonSchema)]
@@ -41,10 +57,30 @@ pub struct StatusView {
 }
 
 impl RequestView {
-    pub(super) fn new(plan: &Plan) -> Self {
-        let (spec, demand) = (&plan.spec, plan.spec.main.demand);
+    pub fn new(spec: &JobSubmitted) -> Self {
+        let (main, demand) = (&spec.main, spec.main.demand);
+        let Wants { gpus, resources, require, rank, inputs } = main.wants.clone();
         Self {
-            nodes: if spec.array.is_some() { 1 } else { spec.main.count },
+            nodes: if main.one_per_node {
+                main.count / main.per_node.unwrap_or(1).max(1)
+            } else {
+                1
+            },
+            ranks: if spec.array.is_some() {
+                1
+            } else {
+                spec.parts.iter().fold(main.count, |sum, part| sum + part.count)
+            },
+            gpus,
+            resources,
+            require,
+            rank,
+            inputs,
+            priority: spec.manner.priority,
+            reservation: spec.manner.reservation,
+            interactive: spec.manner.interactive,
+            condition: spec.manner.level.as_ref().map(|level| level.condition.clone()),
+            parts: spec.parts.len() as u32 + 1,
             cpus: demand.cpus,
             memory_bytes: demand.memory_bytes,
             time_limit_s: demand.time_limit.map(seconds),
@@ -89,6 +125,7 @@ pub(super) fn detail(job: &JobState, status: Status) -> Option<String> {
     let plan = job.plan.as_ref()?;
     match status.reason? {
         Reason::Manager => Some("no manager has looked at it yet".into()),
+        Reason::Held => Some("it is held, until `xjob release`".into()),
         Reason::Starting => {
             plan.live.values().next().map(|placed| format!("it was placed on {}", placed.node))
         }

@@ -134,6 +134,14 @@ pub(crate) struct NodesArgs {
 
 #[derive(Subcommand)]
 pub(crate) enum NodesCommand {
+    /// Print a node's attributes, which --require and --rank read
+    Show {
+        #[arg(value_name = "NODE")]
+        name: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Give nodes no new work; what runs there goes on
     Drain {
         #[arg(value_name = "NODE", required = true)]

@@ -6,11 +6,13 @@ mod metric;
 mod offer;
 pub(crate) mod parallel;
 pub(crate) mod param;
+mod reserve;
 mod run;
 pub(crate) mod script;
 mod steer;
 mod submit;
 mod users;
+mod wants;
 
 use std::path::PathBuf;
 
@@ -26,6 +28,7 @@ pub(crate) use cluster::{
     SiteArgs, UiArgs,
 };
 pub(crate) use metric::{MetricCommand, RuleCommand, Target, WatchArgs};
+pub(crate) use reserve::{LimitsArgs, LimitsCommand, ReserveCommand, ResizeArgs, Setting};
 pub(crate) use run::{JobArgs, Leftover, MonitorArgs, RunArgs, Tracker};
 pub(crate) use steer::{Links, LogsArgs, RerunArgs, Selection, SignalArgs, StatusArgs, WaitArgs};
 pub(crate) use submit::{DemandArgs, SpawnArgs, SubmitArgs, UpdateArgs};
@@ -33,6 +36,7 @@ pub(crate) use users::{
     CredentialArgs, CredentialCommand, LoginArgs, NodeRuleCommand, NotifyArgs, NotifyCommand,
     Occasion, ShareArgs, UsageArgs, UserCommand,
 };
+pub(crate) use wants::{PartArgs, SpreadArgs};
 
 /// What is my job doing? Runs a job, follows every process in it, and keeps its trace.
 #[derive(Parser)]
@@ -72,6 +76,31 @@ pub(crate) enum Command {
     Suspend(Selection),
     /// Let suspended jobs go on
     Resume(Selection),
+    /// Start no more of waiting jobs
+    Hold(Selection),
+    /// Let jobs that are held take their turn
+    Release(Selection),
+    /// Warn a job's units, end them, and start them again on other nodes
+    Migrate {
+        /// [default: inside a job that one]
+        job: Option<String>,
+        /// Only this one
+        #[arg(long)]
+        unit: Option<u32>,
+    },
+    /// Say what keeps a waiting job from each node
+    Why {
+        /// [default: inside a job that one, else last]
+        job: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Set resources aside, and grow and shrink them
+    #[command(subcommand)]
+    Reserve(ReserveCommand),
+    /// Show each user's limits and recent use, or set limits
+    Limits(LimitsArgs),
     /// Queue jobs that have ended again, under the same ids
     Rerun(RerunArgs),
     /// Change a job that is still waiting

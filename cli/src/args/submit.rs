@@ -4,17 +4,18 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
-use xjob_api::limits::{
-    MEMORY, MOST_AFTER, MOST_CPUS, MOST_NODES, MOST_RETRIES, TIME, array, check_labels,
-};
+use xjob_api::limits::{MEMORY, MOST_AFTER, MOST_RETRIES, TIME, array, check_labels};
 use xjob_schemas::{Indices, Nanos};
 
+use super::wants::{
+    ParallelArgs, SpreadArgs, TurnArgs, WantsArgs, cpus, expression, gpus, nodes, priority,
+};
 use super::{JobArgs, Leftover, Tracker, label};
 
 #[derive(Args)]
 pub(crate) struct DemandArgs {
     /// CPUs for each unit [default: 1; a spawned unit shares its job's]
-    #[arg(long, short, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_CPUS.into()))]
+    #[arg(long, short, value_name = "N", value_parser = cpus())]
     pub cpus: Option<u32>,
     /// Memory for each unit, such as 2G; one that uses more is killed
     #[arg(long, value_name = "SIZE", value_parser = memory, allow_hyphen_values = true)]
@@ -33,18 +34,12 @@ pub(crate) struct SubmitArgs {
     pub common: JobArgs,
     #[command(flatten)]
     pub demand: DemandArgs,
-    /// Run the command once on each of this many nodes
-    #[arg(long, value_name = "N", conflicts_with = "tasks", value_parser = nodes())]
-    pub nodes: Option<u32>,
-    /// Run it this many times, all at once: anywhere, or spread evenly over --nodes
-    #[arg(long, value_name = "N", conflicts_with = "tasks", value_parser = nodes())]
-    pub ranks: Option<u32>,
-    /// Start the units as one MPI program, or with plain only tell each the hosts
-    #[arg(long, value_name = "KIND", value_enum, conflicts_with = "tasks")]
-    pub mpi: Option<Mpi>,
-    /// Your own program that starts the ranks, with its arguments; it runs once, and gets the hosts
-    #[arg(long, value_name = "COMMAND", requires = "mpi", value_parser = words)]
-    pub launcher: Option<Words>,
+    #[command(flatten)]
+    pub spread: SpreadArgs,
+    #[command(flatten)]
+    pub parallel: ParallelArgs,
+    #[command(flatten)]
+    pub turn: TurnArgs,
     /// Start now or fail now, and connect it to this terminal
     #[arg(long, short, conflicts_with_all = ["tasks", "after", "after_failure", "after_any"])]
     pub interactive: bool,
@@ -91,7 +86,7 @@ pub(crate) struct SubmitArgs {
     #[arg(long)]
     pub json: bool,
     /// The program and its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "COMMAND", required_unless_present = "parts", trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 
@@ -99,12 +94,14 @@ pub(crate) struct SubmitArgs {
 pub(crate) struct SpawnArgs {
     /// [default: inside a job that one]
     pub job: Option<String>,
-    /// How many units to add [default: 1, or with --one-per-node one for each node that the job is on]
+    /// How many units to add [default: 1, or with --one-per-node one for each node that the job has]
     #[arg(long, value_name = "N", value_parser = nodes())]
     pub count: Option<u32>,
     /// Start them together, each on another node
     #[arg(long)]
     pub one_per_node: bool,
+    #[command(flatten)]
+    pub wants: WantsArgs,
     #[command(flatten)]
     pub demand: DemandArgs,
     /// The program and its arguments
@@ -130,12 +127,34 @@ pub(crate) struct UpdateArgs {
     /// How many of its tasks may run at once
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub concurrency: Option<u32>,
+    /// Jobs with a higher one start first
+    #[arg(long, value_name = "N", value_parser = priority(), allow_negative_numbers = true)]
+    pub priority: Option<i32>,
+    /// GPUs for each unit
+    #[arg(long, value_name = "N", value_parser = gpus())]
+    pub gpus: Option<u32>,
+    /// What a node must meet
+    #[arg(long, value_name = "EXPRESSION", value_parser = expression, allow_hyphen_values = true)]
+    pub require: Option<String>,
+    /// Prefer the nodes where this is highest
+    #[arg(long, value_name = "EXPRESSION", value_parser = expression, allow_hyphen_values = true)]
+    pub rank: Option<String>,
 }
 
 impl SubmitArgs {
     pub(super) fn problem(&self) -> Option<String> {
         let wants_files = self.common.summary.is_some() || self.common.trace.is_some();
+        let ParallelArgs { parts, mpi, .. } = &self.parallel;
+        let is_parallel = self.spread.is_given() || !parts.is_empty() || mpi.is_some();
         let problems = [
+            (
+                is_parallel && (self.array.is_some() || self.each_line.is_some()),
+                "an array cannot be used with --nodes, --ranks, --part or --mpi",
+            ),
+            (
+                self.command.is_empty() && parts.iter().any(|part| part.command.is_empty()),
+                "give a command for the job, or one in each --part",
+            ),
             (wants_files && !self.wait, "--summary and --trace need --wait"),
             (
                 matches!(self.leftover, Leftover::Leave),
@@ -163,10 +182,6 @@ impl UpdateArgs {
     }
 }
 
-fn nodes() -> clap::builder::RangedI64ValueParser<u32> {
-    value_parser!(u32).range(1..=MOST_NODES.into())
-}
-
 fn size(text: &str, least: f64, range: &'static str) -> Result<f64, &'static str> {
     let bytes = xjob_expr::quantity::size(text).ok_or("it is not a size such as 512M or 2GiB")?;
     if (least..=*MEMORY.end() as f64).contains(&bytes) { Ok(bytes) } else { Err(range) }
@@ -181,7 +196,7 @@ fn log_limit(text: &str) -> Result<u64, &'static str> {
     size(text, 0.0, "it must be from 0 to 1PiB").map(|bytes| bytes as u64)
 }
 
-fn time_limit(text: &str) -> Result<Nanos, &'static str> {
+pub(super) fn time_limit(text: &str) -> Result<Nanos, &'static str> {
     let limit = xjob_expr::quantity::duration(text)
         .ok_or("it is not a duration such as 90s, 1h30m or 01:30:00")?;
     if TIME.contains(&limit) { Ok(limit) } else { Err("it must be from 1ms to ten years") }
@@ -191,31 +206,4 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("it is not NAME=VALUE")?;
     Ok((name.into(), value.into()))
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Mpi {
-    Openmpi,
-    Mpich,
-    Plain,
-}
-
-#[derive(Clone)]
-pub(crate) struct Words(pub Vec<String>);
-
-fn words(text: &str) -> Result<Words, &'static str> {
-    shlex::split(text)
-        .filter(|words| !words.is_empty())
-        .map(Words)
-        .ok_or("it is empty, or a quote in it is not closed")
-}
-
-impl From<Mpi> for xjob_schemas::Mpi {
-    fn from(mpi: Mpi) -> Self {
-        match mpi {
-            Mpi::Openmpi => Self::Openmpi,
-            Mpi::Mpich => Self::Mpich,
-            Mpi::Plain => Self::Plain,
-        }
-    }
 }

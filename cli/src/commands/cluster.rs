@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xjob_api::{NodeState, NodeView};
 use xjob_control::{Options, Policy};
 use xjob_node::{AgentOptions, Outage};
@@ -75,6 +75,9 @@ pub(crate) fn nodes(args: NodesArgs, out: &mut dyn Write) -> Result<()> {
     match args.change {
         Some(NodesCommand::Drain { names }) => return service.drain_nodes(&names, true),
         Some(NodesCommand::Resume { names }) => return service.drain_nodes(&names, false),
+        Some(NodesCommand::Show { name, json }) => {
+            return show_node(&service.nodes()?, &name, json, out);
+        }
         _ => {}
     }
     let mut nodes = service.nodes()?;
@@ -85,15 +88,35 @@ pub(crate) fn nodes(args: NodesArgs, out: &mut dyn Write) -> Result<()> {
     if args.json { print_json(out, &nodes) } else { Ok(node_table(&nodes).write(out)?) }
 }
 
+fn show_node(nodes: &[NodeView], name: &str, json: bool, out: &mut dyn Write) -> Result<()> {
+    let node = nodes
+        .iter()
+        .find(|node| node.name == name)
+        .with_context(|| format!("no node is named {name:?}; see `xjob nodes`"))?;
+    if json {
+        return print_json(out, node);
+    }
+    let mut table = Table::new(&["ATTRIBUTE", "VALUE"]);
+    for (name, value) in &node.attributes {
+        table.row([name.clone(), serde_json::to_string(value)?]);
+    }
+    Ok(table.write(out)?)
+}
+
 fn node_table(nodes: &[NodeView]) -> Table {
-    let mut table =
-        Table::new(&["NODE", "STATE", ">CPUS", ">MEMORY", ">AVAILABLE", ">LOAD", ">SLOTS", "JOBS"]);
+    let mut table = Table::new(&[
+        "NODE",
+        "STATE",
+        ">CPUS",
+        ">MEMORY",
+        ">AVAILABLE",
+        ">LOAD",
+        ">GPUS",
+        ">SLOTS",
+        ">INTERACTIVE",
+        "JOBS",
+    ]);
     for node in nodes {
-        let mut jobs: Vec<_> = node.jobs.iter().take(JOBS_SHOWN).map(ToString::to_string).collect();
-        jobs.extend(
-            (node.jobs.len() > JOBS_SHOWN)
-                .then(|| format!("and {} more", node.jobs.len() - JOBS_SHOWN)),
-        );
         table.row([
             node.name.clone(),
             text::word(node.state),
@@ -101,8 +124,10 @@ fn node_table(nodes: &[NodeView]) -> Table {
             format!("{} / {}", bytes(Some(node.used_memory_bytes)), bytes(Some(node.memory_bytes))),
             bytes(node.available_memory_bytes),
             cores(node.load),
+            text::maybe((node.gpus > 0).then(|| format!("{} / {}", node.used_gpus, node.gpus))),
             format!("{} used, {} free", node.used_slots, node.free_slots),
-            jobs.join(" "),
+            format!("{} used, {} free", node.interactive_slots, node.free_interactive_slots),
+            text::some_of(node.jobs.iter(), node.jobs.len(), JOBS_SHOWN),
         ]);
     }
     table

@@ -80,7 +80,17 @@ fn describe(body: &Body) -> String {
         Body::JobAnswered { refusal: cause, .. } | Body::JobReleased { failure: cause } => {
             cause.clone().unwrap_or_default()
         }
-        Body::JobWaiting { detail: cause, .. } | Body::UnitRefused { cause, .. } => cause.clone(),
+        Body::JobWaiting { detail: cause, .. }
+        | Body::JobAbandoned { detail: cause, .. }
+        | Body::UnitRefused { cause, .. }
+        | Body::JobRecalled { cause }
+        | Body::UnitEvicted { cause, .. } => cause.clone(),
+        Body::CpusLent { node, cpus } => {
+            format!("{} on {node}", text::count((*cpus).into(), "CPU", "CPUs"))
+        }
+        Body::ParamSet { name, value } => {
+            value.as_ref().map_or(name.clone(), |value| format!("{name} = {value}"))
+        }
         Body::UnitsPlaced(placement) => format!(
             "{} on {}",
             text::count(placement.attempts.len() as i64, "unit", "units"),

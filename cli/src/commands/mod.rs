@@ -5,12 +5,14 @@ mod cluster;
 mod compare;
 mod doctor;
 mod events;
+mod limits;
 mod login;
 mod logs;
 mod metric;
 pub(crate) mod parallel;
 pub(crate) mod param;
 mod ps;
+mod reserve;
 mod rule;
 mod run;
 pub(crate) mod script;
@@ -23,6 +25,7 @@ mod trace;
 mod users;
 mod wait;
 mod watch;
+mod why;
 
 use std::io::{self, Write};
 
@@ -37,10 +40,12 @@ pub(crate) use cluster::{agent, manager, nodes};
 pub(crate) use compare::compare;
 pub(crate) use doctor::doctor;
 pub(crate) use events::events;
+pub(crate) use limits::limits;
 pub(crate) use login::{login, logout, whoami};
 pub(crate) use logs::logs;
 pub(crate) use metric::metric;
 pub(crate) use ps::ps;
+pub(crate) use reserve::reserve;
 pub(crate) use rule::rule;
 pub(crate) use run::{monitor, run};
 pub(crate) use server::{server, ui};
@@ -52,6 +57,7 @@ pub(crate) use trace::trace;
 pub(crate) use users::{credential, notify, share, usage, user};
 pub(crate) use wait::{status, wait};
 pub(crate) use watch::watch;
+pub(crate) use why::why;
 
 pub(crate) fn forward() -> Result<()> {
     xjob_node::forward(&Location::from_env()?);

@@ -1,4 +1,4 @@
-//! `xjob cancel`, `suspend`, `resume`, `rerun` and `signal`
+//! `xjob cancel`, `suspend`, `resume`, `hold`, `release`, `migrate`, `rerun` and `signal`
 
 use anyhow::{Result, bail};
 use xjob_aggregator::JobState;
@@ -35,7 +35,12 @@ fn settle(outcomes: Vec<Result<()>>) -> Result<()> {
 
 pub(crate) fn steer(selection: Selection, ask: Ask) -> Result<()> {
     let (service, is_open) = (service()?, |job: &JobState| !job.status(now()).has_ended());
-    let mut jobs = chosen(&service, &selection, is_open)?;
+    let is_for_queue = matches!(ask, Ask::Hold {} | Ask::Release {});
+    let suits = |job: &JobState| {
+        is_open(job)
+            && (!is_for_queue || job.plan.as_ref().is_some_and(|plan| plan.refusal(&ask).is_none()))
+    };
+    let mut jobs = chosen(&service, &selection, suits)?;
     if ask != (Ask::Cancel {}) {
         return settle(service.steer(&jobs, &ask)?);
     }

@@ -9,17 +9,18 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{Mode, umask};
 use serde_json::json;
 use xjob_aggregator::Reason;
-use xjob_api::limits::MOST_TASKS;
-use xjob_api::{Ingredients, RunFiles, Service, StatusView, new_job_id, output_share};
+use xjob_api::limits::{self, MOST_TASKS};
+use xjob_api::{Ingredients, RequestView, RunFiles, Service, StatusView, new_job_id, output_share};
 use xjob_node::{command_text, program_name, warn};
 use xjob_schemas::{
-    After, Ask, Bytes, Demand, Indices, JobId, JobSubmitted, Part, Recipe, Update, When, seconds,
+    After, Ask, Bytes, Demand, Indices, JobId, JobSubmitted, Launcher, Manner, Part, Recipe,
+    Update, Wants, When,
 };
 
 use super::trace::with_progress;
 use super::wait::{exit_code, follow, summarise};
 use super::{named_job, print_json, service};
-use crate::args::{DemandArgs, Leftover, SpawnArgs, SubmitArgs, UpdateArgs};
+use crate::args::{DemandArgs, Leftover, PartArgs, SpawnArgs, SpreadArgs, SubmitArgs, UpdateArgs};
 use crate::text::{self, safe};
 
 const LINES_BYTES: u64 = 256 << 20;
@@ -85,24 +86,43 @@ fn read_lines(path: &Path) -> Result<Vec<Bytes>> {
     Ok(lines)
 }
 
-fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Ingredients)> {
+/// All but their commands.
+fn shapes(args: &SubmitArgs, array: Option<&Indices>) -> Result<Vec<Part>> {
+    let (demand, wants) = (
+        demand(&args.demand, Demand { cpus: 1, ..Demand::default() }),
+        args.spread.wants_or(Wants::default()),
+    );
+    let spread =
+        |args: &SpreadArgs| limits::spread(args.nodes, args.ranks).map_err(anyhow::Error::msg);
+    let part = |own: &PartArgs| {
+        let demand = Demand {
+            cpus: own.cpus.unwrap_or(demand.cpus),
+            memory_bytes: own.mem.or(demand.memory_bytes),
+            ..demand
+        };
+        let shape = spread(if own.spread.is_given() { &own.spread } else { &args.spread })?;
+        Ok(Part { demand, wants: own.spread.wants_or(wants.clone()), ..shape })
+    };
+    match (array, &args.parallel.parts[..]) {
+        (Some(array), _) => {
+            Ok(vec![Part { count: array.count() as u32, demand, wants, ..Part::default() }])
+        }
+        (None, []) => Ok(vec![Part { demand, wants, ..spread(&args.spread)? }]),
+        (None, parts) => parts.iter().map(part).collect(),
+    }
+}
+
+/// With the ingredients of each part.
+fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Vec<Ingredients>)> {
     let (common, lines) = (&args.common, args.each_line.as_deref().map(read_lines).transpose()?);
     let of_lines = lines.as_ref().map(|lines| Indices(vec![(1, lines.len() as u32, 1)]));
     let (array, concurrency) = args.array.clone().unzip();
-    let (array, demand) =
-        (array.or(of_lines), demand(&args.demand, Demand { cpus: 1, ..Demand::default() }));
-    let count =
-        array.as_ref().map_or(args.ranks.or(args.nodes).unwrap_or(1), |array| array.count() as u32);
-    let shape = Part {
-        count,
-        one_per_node: array.is_none(),
-        per_node: args.ranks.map(|ranks| ranks.div_ceil(args.nodes.unwrap_or(1))),
-        demand,
-        ..Part::default()
-    };
+    let (array, bytes) = (array.or(of_lines), |text: &String| Bytes(text.clone().into()));
+    let shapes = shapes(args, array.as_ref())?;
+    let launcher = args.parallel.launcher.iter().flat_map(|words| &words.0).map(bytes).collect();
     let recipe = Recipe {
         array: array.clone(),
-        output_bytes: output_share(args.log_limit, &shape),
+        output_bytes: output_share(args.log_limit, &shapes),
         interval: common.interval,
         kill_leftovers: matches!(args.leftover, Leftover::Kill),
         tracker: args.tracker.into(),
@@ -111,56 +131,72 @@ fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Ingredients)> {
         patterns: common.patterns.iter().map(ToString::to_string).collect(),
         pattern_file: common.match_file.clone().map(|path| path.into_os_string().into()),
         statsd: common.statsd.map(|address| address.to_string()),
-        launcher: args.mpi.map(|mpi| xjob_schemas::Launcher {
-            mpi: mpi.into(),
-            command: args
-                .launcher
-                .iter()
-                .flat_map(|words| &words.0)
-                .map(|word| Bytes(word.clone().into()))
-                .collect(),
-        }),
+        launcher: args.parallel.mpi.map(|mpi| Launcher { mpi: mpi.into(), command: launcher }),
         terminal: args.interactive.then(super::attach::terminal).transpose()?,
         ..Recipe::default()
     };
-    let (part, mut ingredients) = here(&args.command, shape, recipe)?;
-    let bytes = |text: &String| Bytes(text.clone().into());
-    ingredients
-        .environment
-        .extend(args.env.iter().map(|(name, value)| (bytes(name), bytes(value))));
-    ingredients.lines = lines.unwrap_or_default();
-
+    let (mut parts, mut each) = (Vec::new(), Vec::new());
+    for (number, shape) in shapes.into_iter().enumerate() {
+        let own = args
+            .parallel
+            .parts
+            .get(number)
+            .map(|part| &part.command)
+            .filter(|command| !command.is_empty());
+        let (part, mut ingredients) = here(own.unwrap_or(&args.command), shape, recipe.clone())?;
+        ingredients
+            .environment
+            .extend(args.env.iter().map(|(name, value)| (bytes(name), bytes(value))));
+        parts.push(part);
+        each.push(ingredients);
+    }
+    each[0].lines = lines.unwrap_or_default();
+    let manner = Manner {
+        priority: args.turn.priority.unwrap_or(0),
+        held: args.turn.hold,
+        reservation: None,
+        interactive: args.interactive,
+        keep_going: args.parallel.keep_going,
+        level: args.turn.level(),
+    };
     let spec = JobSubmitted {
-        name: common.name.clone().unwrap_or_else(|| program_name(&part.command)),
-        owner: String::new(),
+        name: common.name.clone().unwrap_or_else(|| program_name(&parts[0].command)),
         tags: common.tags.clone(),
-        main: part,
+        main: parts.remove(0),
+        parts,
         array,
         concurrency: args.concurrency.or(concurrency.flatten()),
-        manner: xjob_schemas::Manner { interactive: args.interactive, ..Default::default() },
+        manner,
         ..JobSubmitted::default()
     };
-    Ok((spec, ingredients))
+    limits::check_submission(&spec).map_err(anyhow::Error::msg)?;
+    Ok((spec, each))
 }
 
 fn describe(args: &SubmitArgs, spec: &JobSubmitted, out: &mut dyn Write) -> Result<()> {
-    let Part { command, directory, count, demand, .. } = &spec.main;
     if !args.json {
-        let units = text::count((*count).into(), "unit", "units");
-        return Ok(writeln!(
-            out,
-            "{}",
-            safe(&format!("{}: {units} in {directory}: {}", spec.name, text::command(command)))
-        )?);
+        for Part { command, directory, count, .. } in [&spec.main].into_iter().chain(&spec.parts) {
+            let units = text::count((*count).into(), "unit", "units");
+            writeln!(
+                out,
+                "{}",
+                safe(&format!("{}: {units} in {directory}: {}", spec.name, text::command(command)))
+            )?;
+        }
+        return Ok(());
     }
     let env: serde_json::Map<_, _> =
         args.env.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
-    let job = json!({
-        "name": spec.name, "tags": spec.tags, "command": command, "directory": directory, "env": env,
-        "nodes": args.nodes.unwrap_or(1), "tasks": spec.array.is_some().then_some(count), "concurrency": spec.concurrency,
-        "cpus": demand.cpus, "memory_bytes": demand.memory_bytes, "time_limit_s": demand.time_limit.map(seconds),
-        "retries": demand.retries, "after": spec.after,
-    });
+    let mut job = serde_json::to_value(RequestView::new(spec))?;
+    let tasks = spec.array.is_some().then_some(spec.main.count);
+    let own = [
+        ("name", json!(spec.name)),
+        ("tags", json!(spec.tags)),
+        ("command", json!(spec.main.command)),
+        ("env", env.into()),
+        ("tasks", json!(tasks)),
+    ];
+    own.into_iter().for_each(|(name, value)| job[name] = value);
     print_json(out, &[job])
 }
 
@@ -168,7 +204,7 @@ fn describe(args: &SubmitArgs, spec: &JobSubmitted, out: &mut dyn Write) -> Resu
 pub(crate) fn submit(args: SubmitArgs, out: &mut dyn Write) -> Result<i32> {
     let files = RunFiles { summary: args.common.summary.clone(), trace: args.common.trace.clone() };
     files.check()?;
-    let ((mut spec, ingredients), service) = (prepare(&args)?, service()?);
+    let ((mut spec, mut each), service) = (prepare(&args)?, service()?);
     for (names, when) in [
         (&args.after, When::Success),
         (&args.after_failure, When::Failure),
@@ -176,12 +212,23 @@ pub(crate) fn submit(args: SubmitArgs, out: &mut dyn Write) -> Result<i32> {
     ] {
         spec.after.extend(service.find(names)?.into_iter().map(|job| After { job: job.id, when }));
     }
+    if let Some(name) = &args.turn.reservation {
+        spec.manner.reservation = Some(service.usable(&service.reservation(name)?)?);
+    }
     if args.dry_run {
         return describe(&args, &spec, out).map(|()| 0);
     }
-    let may_not_fit = spec.main.demand.cpus > 1
-        || spec.main.demand.memory_bytes.is_some()
-        || args.nodes > Some(1);
+    let Part { demand, wants, .. } = &spec.main;
+    let is_plain = demand.cpus == 1
+        && demand.memory_bytes.is_none()
+        && *wants == Wants::default()
+        && spec.manner.level.is_none();
+    let may_not_fit =
+        !spec.manner.held && (!is_plain || args.spread.is_given() || !spec.parts.is_empty());
+    let ingredients = each.remove(0);
+    for (part, ingredients) in spec.parts.iter_mut().zip(each) {
+        part.recipe = service.store(ingredients)?;
+    }
     let id = new_job_id();
     if args.interactive {
         return super::attach::submit_and_attach(
@@ -209,7 +256,11 @@ pub(crate) fn submit(args: SubmitArgs, out: &mut dyn Write) -> Result<i32> {
 fn warn_if_too_large(service: &Service, id: JobId) {
     let began = std::time::Instant::now();
     let _ = service.wait(id, |job| match StatusView::new(job) {
-        StatusView { reason: Some(Reason::Unsatisfiable), detail: Some(detail), .. } => {
+        StatusView {
+            reason: Some(Reason::Unsatisfiable | Reason::Requirements),
+            detail: Some(detail),
+            ..
+        } => {
             warn(detail);
             Break(())
         }
@@ -233,9 +284,11 @@ pub(crate) fn spawn(args: SpawnArgs) -> Result<()> {
     let part = Part {
         count: args.count.unwrap_or(part.count),
         demand: demand(&args.demand, part.demand),
+        wants: args.wants.or(Wants::default()),
         ..part
     };
     let (part, ingredients) = here(&args.command, part, recipe)?;
+    limits::check_spawn(&part).map_err(anyhow::Error::msg)?;
     service.spawn(&job, part, ingredients)?;
     // Its job may be holding what they wait for, and waiting for them.
     let began = std::time::Instant::now();
@@ -255,6 +308,7 @@ pub(crate) fn update(args: UpdateArgs) -> Result<()> {
     let DemandArgs { cpus, mem: memory_bytes, time: time_limit, retries } = args.demand;
     let (name, nodes, concurrency, tags) =
         (args.name, args.nodes, args.concurrency, Some(args.tags).filter(|tags| !tags.is_empty()));
+    let UpdateArgs { priority, gpus, require, rank, .. } = args;
     let update = Update {
         name,
         tags,
@@ -264,7 +318,10 @@ pub(crate) fn update(args: UpdateArgs) -> Result<()> {
         time_limit,
         retries,
         concurrency,
-        ..Update::default()
+        priority,
+        gpus,
+        require,
+        rank,
     };
     ensure!(update != Update::default(), "say what is to change, such as --cpus 4");
     let service = service()?;

@@ -90,8 +90,9 @@ pub(super) fn follow(service: &Service, id: JobId, quiet: bool) -> Result<JobSta
     let (mut bar, mut warned, draws) = (None, false, !quiet && io::stderr().is_terminal());
     let job = service.wait(id, |job| {
         let reason = job.status(now()).reason;
-        let is_stuck = reason == Some(Reason::Unsatisfiable)
-            || (reason == Some(Reason::Nodes) && !service.is_local());
+        let is_stuck =
+            matches!(reason, Some(Reason::Unsatisfiable | Reason::Requirements | Reason::Held))
+                || (reason == Some(Reason::Nodes) && !service.is_local());
         if is_stuck && !std::mem::replace(&mut warned, true) {
             warn(safe(&format!(
                 "job {id} waits: {}",

@@ -9,9 +9,9 @@ use xjob_api::{Contents, Place};
 use xjob_exporters::json;
 use xjob_schemas::{BufferName, Definition, MetricType, Request, Scope, Setting, UnitId};
 
-use super::submit::nanos;
 use crate::admit::valid;
 use crate::http::{Call, Json};
+use xjob_api::limits::nanos;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

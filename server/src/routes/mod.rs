@@ -7,6 +7,7 @@ mod nodes;
 mod params;
 mod prometheus;
 mod rules;
+mod scheduling;
 mod scripts;
 mod steering;
 mod streams;
@@ -53,6 +54,10 @@ fn core() -> Vec<Route> {
         POST "/v1/jobs/{job}/cancel" Job(Control) => steering::cancel "End it; the answer comes once it has ended",
         POST "/v1/jobs/{job}/suspend" Job(Control) => steering::suspend "Stop its processes, and start no more",
         POST "/v1/jobs/{job}/resume" Job(Control) => steering::resume "Let it go on",
+        POST "/v1/jobs/{job}/hold" Job(Control) => steering::hold "Start no more of it",
+        POST "/v1/jobs/{job}/release" Job(Control) => steering::release "Let a job that is held take its turn",
+        POST "/v1/jobs/{job}/migrate" Job(Control) => steering::migrate "Warn its units, end them, and start them again on other nodes",
+        GET "/v1/jobs/{job}/why" Job(Read) => scheduling::why "What keeps it from each node",
         POST "/v1/jobs/{job}/rerun" Job(Control) => steering::rerun "Queue it again",
         POST "/v1/jobs/{job}/signal" Job(Control) => steering::signal "Signal its processes",
         POST "/v1/jobs/{job}/spawn" Job(Own) => submit::spawn "Add units to it",
@@ -73,6 +78,15 @@ fn core() -> Vec<Route> {
         DELETE "/v1/jobs/{job}/rules/{rule}" Job(Control) => rules::remove_rule "Remove a rule; one with exec or webhook is for the owner alone",
         GET "/v1/compare" User => jobs::compare "Two jobs side by side",
         GET "/v1/usage" User => jobs::usage "What each user's jobs have used; for others than administrators, their own",
+        GET "/v1/reservations" User => scheduling::list_reservations "The reservations, with those that the caller's running jobs have for themselves",
+        POST "/v1/reservations" User => scheduling::reserve "Set nodes aside, now or later; it is granted or refused at once",
+        GET "/v1/reservations/{reservation}" User => scheduling::show_reservation "One, by its id or name or by a job that is in it",
+        POST "/v1/reservations/{reservation}/grow" User => scheduling::grow_reservation "Add nodes, CPUs or time; for its owner or an administrator",
+        POST "/v1/reservations/{reservation}/shrink" User => scheduling::shrink_reservation "Give some back",
+        DELETE "/v1/reservations/{reservation}" User => scheduling::release_reservation "Release it",
+        GET "/v1/limits" User => scheduling::list_limits "Limits and recent use; for others than administrators, their own",
+        PUT "/v1/limits" Admin => scheduling::set_default_limits "Replace the limits for all users",
+        PUT "/v1/users/{user}/limits" Admin => scheduling::set_limits "Replace one user's limits",
         GET "/v1/nodes" User => nodes::list_nodes "The nodes",
         POST "/v1/nodes/{node}/drain" Admin => nodes::drain_node "Give a node no new work",
         POST "/v1/nodes/{node}/resume" Admin => nodes::resume_node "Give it work again",

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use xjob_api::{Recipient, limits};
 use xjob_schemas::{Ask, Right, UnitId, Update};
 
-use super::submit::nanos;
 use crate::admit::valid;
 use crate::http::{Call, Json, NoQuery, refusal};
+use xjob_api::limits::nanos;
 
 fn steer(call: &Call, ask: Ask) -> Result<()> {
     call.service.steer(std::slice::from_ref(call.job()), &ask)?.remove(0)
@@ -31,6 +31,29 @@ pub(super) fn suspend(call: &Call, _: NoQuery, (): ()) -> Result<()> {
 
 pub(super) fn resume(call: &Call, _: NoQuery, (): ()) -> Result<()> {
     steer(call, Ask::Resume {})
+}
+
+pub(super) fn hold(call: &Call, _: NoQuery, (): ()) -> Result<()> {
+    steer(call, Ask::Hold {})
+}
+
+pub(super) fn release(call: &Call, _: NoQuery, (): ()) -> Result<()> {
+    steer(call, Ask::Release {})
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Migration {
+    /// Only this one.
+    unit: Option<UnitId>,
+}
+
+pub(super) fn migrate(
+    call: &Call,
+    _: NoQuery,
+    Json(Migration { unit }): Json<Migration>,
+) -> Result<()> {
+    steer(call, Ask::Migrate { unit })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -56,11 +79,27 @@ pub(super) struct Changes {
     time_limit_s: Option<f64>,
     retries: Option<u32>,
     concurrency: Option<u32>,
+    priority: Option<i32>,
+    gpus: Option<u32>,
+    require: Option<String>,
+    rank: Option<String>,
 }
 
 pub(super) fn update(call: &Call, _: NoQuery, Json(changes): Json<Changes>) -> Result<()> {
-    let Changes { name, tags, nodes, cpus, memory_bytes, time_limit_s, retries, concurrency } =
-        changes;
+    let Changes {
+        name,
+        tags,
+        nodes,
+        cpus,
+        memory_bytes,
+        time_limit_s,
+        retries,
+        concurrency,
+        priority,
+        gpus,
+        require,
+        rank,
+    } = changes;
     let update = Update {
         name,
         tags,
@@ -70,7 +109,10 @@ pub(super) fn update(call: &Call, _: NoQuery, Json(changes): Json<Changes>) -> R
         time_limit: time_limit_s.map(nanos),
         retries,
         concurrency,
-        ..Update::default()
+        priority,
+        gpus,
+        require,
+        rank,
     };
     valid(limits::check_update(&update))?;
     steer(call, Ask::Update(update))

@@ -7,13 +7,13 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xjob_aggregator::watch::MOST_RULES;
-use xjob_api::limits::{self, require};
+use xjob_api::limits::{self, nanos, require};
 use xjob_api::{Ingredients, new_job_id, output_share};
 use xjob_expr::Rule;
 use xjob_node::{command_text, program_name};
 use xjob_schemas::{
-    After, Bytes, Demand, Environment, Indices, JobId, JobSubmitted, Nanos, Part, Recipe, SECOND,
-    Tracker, When,
+    After, Bytes, Demand, Environment, Indices, JobId, JobSubmitted, Launcher, Manner, Mpi,
+    Otherwise, Part, Recipe, SECOND, ServiceLevel, Tracker, Wants, When,
 };
 use xjob_store::secret::SiteKey;
 
@@ -43,7 +43,24 @@ pub(super) struct Submission {
     memory_bytes: Option<i64>,
     time_limit_s: Option<f64>,
     retries: Option<u32>,
+    gpus: Option<u32>,
+    resources: Option<BTreeMap<String, u32>>,
+    /// ClassAd expressions on the node.
+    require: Option<String>,
+    rank: Option<String>,
+    /// Files; nodes that hold them are preferred.
+    inputs: Option<Vec<String>>,
+    priority: Option<i32>,
+    hold: Option<bool>,
+    reservation: Option<String>,
+    service_level: Option<Level>,
     nodes: Option<u32>,
+    ranks: Option<u32>,
+    /// They start together. What one leaves out is the job's.
+    parts: Option<Vec<PartForm>>,
+    keep_going: Option<bool>,
+    mpi: Option<Mpi>,
+    launcher: Option<Vec<String>>,
     /// Such as `1-100`.
     array: Option<String>,
     /// One task for each, which gets it in `XJOB_LINE` and for any argument `{}`.
@@ -64,13 +81,88 @@ pub(super) struct Submission {
     process_counters: Option<bool>,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PartForm {
+    command: Option<Vec<String>>,
+    nodes: Option<u32>,
+    ranks: Option<u32>,
+    cpus: Option<u32>,
+    memory_bytes: Option<i64>,
+    gpus: Option<u32>,
+    resources: Option<BTreeMap<String, u32>>,
+    require: Option<String>,
+    rank: Option<String>,
+    inputs: Option<Vec<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Level {
+    condition: String,
+    otherwise: Option<Otherwise>,
+    patience_s: Option<f64>,
+    /// A name such as `USR1`, or a number as text.
+    signal: Option<String>,
+    grace_s: Option<f64>,
+    cool_down_s: Option<f64>,
+}
+
+impl From<Level> for ServiceLevel {
+    fn from(level: Level) -> Self {
+        let usual = limits::service_level(level.condition);
+        Self {
+            otherwise: level.otherwise.unwrap_or(usual.otherwise),
+            patience: level.patience_s.map_or(usual.patience, nanos),
+            signal: level.signal.map_or(usual.signal, |name| xjob_expr::signal(&name).unwrap_or(0)),
+            grace: level.grace_s.map_or(usual.grace, nanos),
+            cool_down: level.cool_down_s.map_or(usual.cool_down, nanos),
+            ..usual
+        }
+    }
+}
+
+impl Submission {
+    /// All but its command.
+    fn part(&self, own: &PartForm) -> Result<Part> {
+        let (nodes, ranks) = if own.nodes.or(own.ranks).is_some() {
+            (own.nodes, own.ranks)
+        } else {
+            (self.nodes, self.ranks)
+        };
+        let demand = Demand {
+            cpus: own.cpus.or(self.cpus).unwrap_or(1),
+            memory_bytes: own.memory_bytes.or(self.memory_bytes),
+            time_limit: self.time_limit_s.map(nanos),
+            retries: self.retries.unwrap_or(0),
+        };
+        let wants = Wants {
+            gpus: own.gpus.or(self.gpus).unwrap_or(0),
+            resources: limits::lower_case(
+                own.resources.clone().or(self.resources.clone()).unwrap_or_default(),
+            ),
+            require: own.require.clone().or(self.require.clone()),
+            rank: own.rank.clone().or(self.rank.clone()),
+            inputs: own
+                .inputs
+                .as_ref()
+                .or(self.inputs.as_ref())
+                .into_iter()
+                .flatten()
+                .map(|path| limits::input_path(path))
+                .collect(),
+        };
+        Ok(Part {
+            demand,
+            wants,
+            ..limits::spread(nodes, ranks).map_err(|cause| refusal(400, cause))?
+        })
+    }
+}
+
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Submitted {
     id: JobId,
-}
-
-pub(super) fn nanos(seconds: f64) -> Nanos {
-    (seconds * SECOND as f64).round() as Nanos
 }
 
 fn bytes(text: String) -> Result<Bytes> {
@@ -133,6 +225,11 @@ fn watching(job: &mut Submission) -> Result<Recipe> {
     })
 }
 
+fn own_reservation(call: &Call, name: &str) -> Result<JobId> {
+    let view = super::scheduling::named(call, name)?;
+    call.service.usable(&view)
+}
+
 fn id(call: &Call) -> Result<JobId> {
     let Some(key) = call.header("idempotency-key") else { return Ok(new_job_id()) };
     valid(require(
@@ -148,10 +245,11 @@ pub(super) fn submit(
     _: NoQuery,
     Json(mut job): Json<Submission>,
 ) -> Result<Created<Submitted>> {
-    let shapes = [job.nodes.is_some(), job.array.is_some(), job.lines.is_some()];
+    let is_parallel = job.nodes.or(job.ranks).is_some() || job.parts.is_some() || job.mpi.is_some();
+    let shapes = [is_parallel, job.array.is_some(), job.lines.is_some()];
     valid(require(
         shapes.into_iter().filter(|&given| given).count() < 2,
-        "give only one of nodes, array and lines",
+        "array, lines, and the fields of a parallel job exclude each other",
     ))?;
     valid(require(job.lines.as_ref().is_none_or(|lines| !lines.is_empty()), "lines is empty"))?;
     let (id, mut recipe) = (id(call)?, watching(&mut job)?);
@@ -164,25 +262,48 @@ pub(super) fn submit(
     let (array, concurrency) = array.unzip();
     recipe.array =
         array.or(job.lines.as_ref().map(|lines| Indices(vec![(1, lines.len() as u32, 1)])));
-    let mut main = Part {
-        count: recipe.array.as_ref().map_or(job.nodes.unwrap_or(1), |array| array.count() as u32),
-        one_per_node: recipe.array.is_none(),
-        demand: Demand {
-            cpus: job.cpus.unwrap_or(1),
-            memory_bytes: job.memory_bytes,
-            time_limit: job.time_limit_s.map(nanos),
-            retries: job.retries.unwrap_or(0),
-        },
-        ..Part::default()
+    valid(require(job.launcher.is_none() || job.mpi.is_some(), "launcher needs mpi"))?;
+    let launcher = job.launcher.take().into_iter().flatten().map(bytes).collect::<Result<_>>()?;
+    recipe.launcher = job.mpi.map(|mpi| Launcher { mpi, command: launcher });
+    let forms = job
+        .parts
+        .take()
+        .filter(|parts| !parts.is_empty())
+        .unwrap_or_else(|| vec![PartForm::default()]);
+    valid(require(forms.len() <= limits::MOST_PARTS, "a job can have at most 16 parts"))?;
+    let mut parts = forms.iter().map(|form| job.part(form)).collect::<Result<Vec<_>>>()?;
+    if let Some(array) = &recipe.array {
+        (parts[0].count, parts[0].one_per_node) = (array.count() as u32, false);
+    }
+    recipe.output_bytes = output_share(job.log_limit_bytes.unwrap_or(LOG_BYTES), &parts);
+    let (mut each, environment) = (Vec::new(), environment(job.env.unwrap_or_default())?);
+    for (part, form) in parts.iter_mut().zip(forms) {
+        let mut recipe = recipe.clone();
+        place(
+            form.command.unwrap_or_else(|| job.command.clone()),
+            job.directory.clone(),
+            part,
+            &mut recipe,
+        )?;
+        each.push(Ingredients { recipe, environment: environment.clone(), lines: Vec::new() });
+    }
+    let manner = Manner {
+        priority: job.priority.unwrap_or(0),
+        held: job.hold == Some(true),
+        reservation: job.reservation.map(|name| own_reservation(call, &name)).transpose()?,
+        interactive: false,
+        keep_going: job.keep_going == Some(true),
+        level: job.service_level.map(ServiceLevel::from),
     };
-    recipe.output_bytes = output_share(job.log_limit_bytes.unwrap_or(LOG_BYTES), &main);
-    place(job.command, job.directory, &mut main, &mut recipe)?;
+    let main = parts.remove(0);
     let mut spec = JobSubmitted {
         name: job.name.unwrap_or_else(|| program_name(&main.command)),
         tags: job.tags.unwrap_or_default(),
         array: recipe.array.clone(),
         concurrency: job.concurrency.or(concurrency.flatten()),
         main,
+        parts,
+        manner,
         ..JobSubmitted::default()
     };
     for (names, when) in
@@ -197,13 +318,13 @@ pub(super) fn submit(
             .extend(call.service.find(&names)?.into_iter().map(|job| After { job: job.id, when }));
     }
     valid(limits::check_submission(&spec))?;
-    let lines = job.lines.into_iter().flatten().map(bytes).collect::<Result<_>>()?;
+    let mut first = each.remove(0);
+    first.lines = job.lines.into_iter().flatten().map(bytes).collect::<Result<_>>()?;
+    for (part, ingredients) in spec.parts.iter_mut().zip(each) {
+        part.recipe = call.service.store(ingredients)?;
+    }
     lock(&call.guard.new_jobs).push(id);
-    call.service.submit(
-        id,
-        spec,
-        Ingredients { recipe, environment: environment(job.env.unwrap_or_default())?, lines },
-    )?;
+    call.service.submit(id, spec, first)?;
     Ok(Created(Submitted { id }))
 }
 
@@ -224,6 +345,10 @@ pub(super) struct Spawn {
     memory_bytes: Option<i64>,
     time_limit_s: Option<f64>,
     retries: Option<u32>,
+    gpus: Option<u32>,
+    resources: Option<BTreeMap<String, u32>>,
+    require: Option<String>,
+    rank: Option<String>,
 }
 
 pub(super) fn spawn(call: &Call, _: NoQuery, Json(units): Json<Spawn>) -> Result<()> {
@@ -237,6 +362,10 @@ pub(super) fn spawn(call: &Call, _: NoQuery, Json(units): Json<Spawn>) -> Result
         time_limit: units.time_limit_s.map(nanos).or(part.demand.time_limit),
         retries: units.retries.unwrap_or(part.demand.retries),
     };
+    let (gpus, resources) =
+        (units.gpus.unwrap_or(0), limits::lower_case(units.resources.unwrap_or_default()));
+    part.wants =
+        Wants { gpus, resources, require: units.require, rank: units.rank, inputs: Vec::new() };
     valid(limits::check_spawn(&part))?;
     call.service.spawn(
         call.job(),
