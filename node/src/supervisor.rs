@@ -181,7 +181,7 @@ impl<'a> Supervisor<'a> {
                     self.cancelled = true;
                 }
                 Order::Evict { signal, grace } => self.evict(now, signal, grace),
-                Order::Yield(_) => {}
+
                 Order::Suspend(suspended) => self.set_suspended(now, suspended),
                 Order::Interval(interval) => (self.interval, self.next_sample) = (interval, now),
             }

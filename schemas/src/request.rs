@@ -63,10 +63,6 @@ pub enum Request {
         signal: i32,
         grace: Nanos,
     },
-    /// Whether to give way to an interactive job.
-    Yield {
-        yields: bool,
-    },
     /// Write what has been pushed so far.
     Flush {},
 }

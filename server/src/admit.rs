@@ -37,10 +37,7 @@ fn acts_as_owner(rule: &str) -> bool {
 pub(crate) fn right_for(job: &JobState, request: &Request) -> Right {
     match request {
         Request::Flush {} => Right::Read,
-        Request::Lead { .. }
-        | Request::Commit {}
-        | Request::Evict { .. }
-        | Request::Yield { .. } => Right::Own,
+        Request::Lead { .. } | Request::Commit {} | Request::Evict { .. } => Right::Own,
         Request::AddRule { text } if acts_as_owner(text) => Right::Own,
         Request::RemoveRule { rule }
             if job.rules().get(rule.as_str()).is_none_or(|rule| acts_as_owner(&rule.text)) =>

@@ -1,7 +1,7 @@
 //! The flags of `xjob reserve` and `xjob limits`.
 
 use clap::{Args, Subcommand};
-use jiff::{SignedDuration, Timestamp, Zoned, civil};
+use jiff::{SignedDuration, Timestamp, ZonedDateTime, civil};
 use xjob_schemas::Nanos;
 
 use super::label;
@@ -154,14 +154,13 @@ fn or_none<T>(
 
 /// A time of day is the next such. Without an offset, times are this machine's.
 fn start(text: &str) -> Result<Timestamp, &'static str> {
-    let (text, now) = (text.trim(), Zoned::now());
+    let (text, now) = (text.trim(), ZonedDateTime::now());
     let after = |text: &str| {
         now.timestamp()
             .checked_add(SignedDuration::from_nanos(xjob_expr::quantity::duration(text)?))
             .ok()
     };
-    let local =
-        |time: civil::DateTime| Some(time.to_zoned(now.time_zone().clone()).ok()?.timestamp());
+    let local = |time: civil::DateTime| now.time_zone().to_timestamp(time).ok();
     let next = |time: civil::Time| {
         local(
             if time > now.time() { now.date() } else { now.date().tomorrow().ok()? }

@@ -41,7 +41,7 @@ pub(crate) struct SubmitArgs {
     #[command(flatten)]
     pub turn: TurnArgs,
     /// Start now or fail now, and connect it to this terminal
-    #[arg(long, short, conflicts_with_all = ["tasks", "after", "after_failure", "after_any"])]
+    #[arg(long, short, conflicts_with_all = ["tasks", "after", "after_failure", "after_any", "json", "summary", "trace"])]
     pub interactive: bool,
     /// Run it once for each number, in XJOB_TASK: 1-100, 0-99:2 or 1,5,7; %N at the end is --concurrency
     #[arg(long, value_name = "NUMBERS", group = "tasks", value_parser = array, allow_hyphen_values = true)]

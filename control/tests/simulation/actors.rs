@@ -8,12 +8,14 @@ use xjob_control::{Cluster, Manager, Options, Step};
 use xjob_schemas::*;
 
 pub(crate) const TIMEOUT: Nanos = 8 * SECOND;
+/// Of a unit.
+pub(crate) const LONGEST: Nanos = 4 * SECOND;
 
 #[derive(Default)]
 pub(crate) struct Log {
     pub events: Vec<Message>,
     rounds: HashSet<String>,
-    pub reports: Vec<JobId>,
+    pub reports: Vec<Message>,
 }
 
 impl Log {
@@ -96,7 +98,7 @@ impl Shell {
         } else {
             let lag = if random.bool() { random.usize(..=log.events.len() - self.read) } else { 0 };
             self.read_until(log, log.events.len() - lag);
-            log.reports[self.heard..].iter().for_each(|&node| self.manager.hear(node, now));
+            log.reports[self.heard..].iter().for_each(|report| self.manager.overhear(report, now));
             self.heard = log.reports.len();
             match self.manager.step(&self.cluster, now) {
                 Step::Wait(_) => {}
@@ -112,6 +114,8 @@ pub(crate) struct Agent {
     read: usize,
     /// With the writer of each, and when it will end.
     running: BTreeMap<(JobId, UnitId), (WriterId, Nanos, bool)>,
+    prepared: Vec<(JobId, Attempt)>,
+    load: f64,
     outbox: Outbox,
     pub paused_until: Nanos,
 }
@@ -125,12 +129,19 @@ impl Agent {
             cpus,
             memory_bytes: 100,
             timeout: TIMEOUT,
+            offer: Offer {
+                gpus: 2,
+                attributes: [("Site".into(), Attribute::Text((cpus % 2).to_string()))].into(),
+                ..Offer::default()
+            },
             ..NodeJoined::default()
         };
         let mut agent = Self {
             spec,
             read: log.events.len(),
             running: BTreeMap::new(),
+            prepared: Vec::new(),
+            load: 0.0,
             outbox: Outbox::default(),
             paused_until: 0,
         };
@@ -139,8 +150,15 @@ impl Agent {
     }
 
     pub(crate) fn join(&mut self, random: &mut Rng) {
-        let joined =
-            NodeJoined { holding: self.running.keys().copied().collect(), ..self.spec.clone() };
+        let joined = NodeJoined {
+            holding: self
+                .running
+                .keys()
+                .copied()
+                .chain(self.prepared.iter().map(|(job, attempt)| (*job, attempt.unit)))
+                .collect(),
+            ..self.spec.clone()
+        };
         self.outbox.0.push_back(Message::lone(
             node_id(&self.spec.name),
             0,
@@ -150,9 +168,39 @@ impl Agent {
         ));
     }
 
-    fn cancel(&mut self, which: impl Fn(JobId) -> bool) {
-        let units = self.running.iter_mut().filter(|((job, _), _)| which(*job));
+    fn say(
+        &mut self,
+        job: JobId,
+        unit: UnitId,
+        now: Nanos,
+        body: Body,
+        random: &mut Rng,
+    ) -> WriterId {
+        let writer = random.u64(1..);
+        self.outbox.0.push_back(Message::lone(job, unit, writer, now, body));
+        writer
+    }
+
+    fn start(&mut self, job: JobId, unit: UnitId, now: Nanos, random: &mut Rng) {
+        let writer = self.say(job, unit, now, Body::UnitStarted(UnitStarted::default()), random);
+        self.running
+            .insert((job, unit), (writer, now + random.i64(0..LONGEST) / random.i64(1..20), false));
+    }
+
+    fn cancel(&mut self, which: impl Fn(JobId, UnitId) -> bool, now: Nanos, random: &mut Rng) {
+        let units = self.running.iter_mut().filter(|((job, unit), _)| which(*job, *unit));
         units.for_each(|(_, (_, end, cancelled))| (*end, *cancelled) = (0, true));
+        for (job, attempt) in
+            Vec::from_iter(self.prepared.extract_if(.., |(job, attempt)| which(*job, attempt.unit)))
+        {
+            self.say(
+                job,
+                attempt.unit,
+                now,
+                Body::UnitRefused { cause: String::new(), again: true },
+                random,
+            );
+        }
     }
 
     /// Returns the attempts that it has started.
@@ -166,7 +214,14 @@ impl Agent {
         if now < self.paused_until {
             return started;
         }
-        log.reports.push(node);
+        self.load = if random.u16(..400) == 0 { 3.0 - self.load } else { self.load };
+        log.reports.push(Message::lone(
+            node,
+            0,
+            1,
+            now,
+            Body::NodeReport(NodeReport { load: Some(self.load), ..NodeReport::default() }),
+        ));
         for order in &log.events[std::mem::replace(&mut self.read, log.events.len())..] {
             if (order.job, order.writer) != (node, MANAGER) || order.seq <= self.spec.through {
                 continue;
@@ -177,27 +232,37 @@ impl Agent {
                     if placement.agent == self.spec.agent =>
                 {
                     for &attempt in &placement.attempts {
-                        let (writer, is_refused) = (random.u64(1..), random.u8(..20) == 0);
-                        let body = if is_refused {
-                            Body::UnitRefused { cause: String::new(), again: true }
+                        if random.u8(..20) == 0 {
+                            let body = Body::UnitRefused {
+                                cause: String::new(),
+                                again: random.u8(..4) > 0,
+                            };
+                            self.say(*job, attempt.unit, now, body, random);
+                        } else if placement.prepare {
+                            self.say(*job, attempt.unit, now, Body::UnitPrepared {}, random);
+                            self.prepared.push((*job, attempt));
                         } else {
-                            let end = now + random.i64(0..2 * SECOND) / random.i64(1..50);
-                            self.running.insert((*job, attempt.unit), (writer, end, false));
+                            self.start(*job, attempt.unit, now, random);
                             started.push((*job, attempt));
-                            Body::UnitStarted(UnitStarted::default())
-                        };
-                        self.outbox.0.push_back(Message::lone(
-                            *job,
-                            attempt.unit,
-                            writer,
-                            now,
-                            body,
-                        ));
+                        }
                     }
                 }
-                Body::JobOrdered { job, verb: Verb::Cancel } => self.cancel(|other| other == *job),
+                Body::JobOrdered { job, verb: Verb::Commit } => {
+                    for (job, attempt) in
+                        Vec::from_iter(self.prepared.extract_if(.., |(other, _)| other == job))
+                    {
+                        self.start(job, attempt.unit, now, random);
+                        started.push((job, attempt));
+                    }
+                }
+                Body::JobOrdered { job, verb: Verb::Cancel } => {
+                    self.cancel(|other, _| other == *job, now, random)
+                }
+                Body::UnitRequested { job, unit, request: Request::Evict { .. }, .. } => {
+                    self.cancel(|other, own| (other, own) == (*job, *unit), now, random)
+                }
                 Body::NodeSilent {} => {
-                    self.cancel(|_| true);
+                    self.cancel(|_, _| true, now, random);
                     self.join(random);
                 }
                 _ => {}

@@ -2,19 +2,24 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use xjob_aggregator::{JobState, State};
+use xjob_aggregator::{Gang, JobState, Plan, State};
 use xjob_schemas::*;
+
+use crate::actors::Log;
 
 #[derive(Default)]
 pub(crate) struct Audit {
     pub jobs: BTreeMap<JobId, JobState>,
     pub seen: usize,
+    now: Nanos,
     cpus: HashMap<String, u32>,
     /// A decision has one meaning, whoever writes it and however often.
     decisions: HashMap<(JobId, u64), Message>,
     starts: HashSet<(JobId, UnitId)>,
     /// Since the job was last queued: how each rank's attempts have ended.
     outcomes: HashMap<(JobId, Rank), Vec<bool>>,
+    /// With the number of the last decision on them.
+    reservations: (u64, HashMap<JobId, Reservation>),
     /// How often each thing that the simulation is meant to provoke has happened.
     pub counts: BTreeMap<&'static str, u32>,
 }
@@ -24,8 +29,48 @@ impl Audit {
         *self.counts.entry(what).or_default() += 1;
     }
 
-    pub(crate) fn started(&mut self, job: JobId, attempt: Attempt) {
+    pub(crate) fn started(&mut self, log: &Log, job: JobId, attempt: Attempt) {
         assert!(self.starts.insert((job, attempt.unit)), "{job} {attempt:?} starts twice");
+        let own = || log.events.iter().filter(|message| message.job == job);
+        let is_placed = |message: &&Message| matches!(&message.body, Body::UnitsPlaced(placement) if placement.prepare && placement.attempts.contains(&attempt));
+        if let Some(placed) = own().find(is_placed) {
+            let commits = own().filter(|message| {
+                message.seq > placed.seq && message.body == Body::JobCommitted {}
+            });
+            assert!(commits.count() > 0, "{job} {attempt:?} starts before its gang is committed");
+        }
+    }
+
+    pub(crate) fn hopeless(&self) -> Vec<JobId> {
+        let is_stuck = |plan: &Plan| {
+            !plan.is_over() && matches!(plan.obstacle, Some((Obstacle::Unsatisfiable, _)))
+        };
+        self.jobs
+            .values()
+            .filter(|job| job.plan.as_ref().is_some_and(is_stuck))
+            .map(|job| job.id)
+            .collect()
+    }
+
+    /// No CPU is promised to two at one time.
+    fn take_reservation(&mut self, decided: &ReservationDecided) {
+        let all = &mut self.reservations.1;
+        all.remove(&decided.reservation);
+        all.extend(decided.state.clone().map(|state| (decided.reservation, state)));
+        for (name, time) in all
+            .values()
+            .flat_map(|one| one.shares.iter().map(|(name, _)| (name, one.from.max(self.now))))
+        {
+            let on = all
+                .values()
+                .filter(|other| other.from <= time && other.until.is_none_or(|until| until > time));
+            let shares = on.flat_map(|other| &other.shares).filter(|(other, _)| other == name);
+            assert!(
+                shares.map(|(_, share)| share.cpus).sum::<i64>() <= self.cpus[name].into(),
+                "{all:#?}"
+            );
+        }
+        self.count("reservation");
     }
 
     pub(crate) fn take(&mut self, message: &Message) {
@@ -40,6 +85,14 @@ impl Audit {
             Body::NodeJoined(node) => _ = self.cpus.insert(node.name.clone(), node.cpus),
             Body::NodeSilent {} => self.count("silent node"),
             Body::UnitLost(_) => self.count("lost unit"),
+            Body::JobCommitted {} => self.count("commit"),
+            Body::JobRecalled { .. } => self.count("recall"),
+            Body::UnitEvicted { .. } => self.count("eviction"),
+            Body::CpusLent { .. } => self.count("shared CPU"),
+            Body::ReservationDecided(decided) if message.seq > self.reservations.0 => {
+                (self.reservations.0, self.now) = (message.seq, self.now.max(message.time));
+                decided.refusal.is_none().then(|| self.take_reservation(decided));
+            }
             _ => {}
         }
         if message.is_of_cluster() {
@@ -63,6 +116,14 @@ impl Audit {
             old.live.get(&message.unit).filter(|_| !plan.live.contains_key(&message.unit))
         {
             let outcome = match &message.body {
+                _ if matches!(
+                    old.gang,
+                    Some(Gang::Preparing { .. } | Gang::Breaking { committed: false, .. })
+                ) =>
+                {
+                    None
+                }
+                Body::UnitEnded(end) if end.cancelled && placed.leaving.is_some() => None,
                 Body::UnitEnded(end) => Some(end.exit == Some(Exit::Code(0)) && !end.cancelled),
                 Body::UnitRefused { .. } => None,
                 _ => Some(false),
@@ -71,6 +132,10 @@ impl Audit {
         }
         if let (Body::UnitsPlaced(placement), true) = (&message.body, is_new) {
             for Attempt { unit, rank, .. } in &placement.attempts {
+                // A gang that is tried again is so whole.
+                if plan.is_bound() && self.outcomes.remove(&(message.job, *rank)).is_some() {
+                    assert!(placement.prepare);
+                }
                 let outcomes =
                     self.outcomes.get(&(message.job, *rank)).cloned().unwrap_or_default();
                 assert!(*unit >= old.next_unit && old.pending.contains(*rank), "{message:?}");
@@ -78,7 +143,7 @@ impl Audit {
                 assert!(outcomes.len() as u32 <= plan.spec.main.demand.retries, "too many tries");
                 outcomes.iter().for_each(|_| self.count("retry"));
             }
-            assert!(old.released && !old.cancelled && !old.suspended);
+            assert!(old.released && !old.cancelled && !old.suspended && !old.held);
             let slots: HashSet<_> = plan.live.values().map(|placed| placed.slot.id).collect();
             assert!(slots.len() as u32 <= plan.spec.concurrency.unwrap_or(u32::MAX));
             let nodes: HashSet<_> = plan.live.values().map(|placed| &placed.node).collect();
@@ -106,7 +171,14 @@ impl Audit {
             .filter(|(_, placed)| placed.node == node)
             .map(|(job, placed)| ((job, placed.slot.id), placed.slot))
             .collect();
-        assert!(slots.values().map(|slot| slot.cpus).sum::<u32>() <= self.cpus[node]);
+        for interactive in [false, true] {
+            let of_kind = slots.values().filter(|slot| slot.interactive == interactive);
+            assert!(of_kind.map(|slot| slot.cpus).sum::<u32>() <= self.cpus[node]);
+        }
+        let gpus = slots
+            .values()
+            .try_fold(0, |taken, slot| (taken & slot.gpus == 0).then_some(taken | slot.gpus));
+        assert!(gpus.is_some_and(|taken| taken < 4), "{slots:?}");
         assert!(slots.values().filter_map(|slot| slot.memory_bytes).sum::<i64>() <= 100);
     }
 
@@ -124,7 +196,8 @@ impl Audit {
             let (plan, state) = (job.plan.as_ref().unwrap(), job.status(0).state);
             assert!(
                 state == State::Cancelled
-                    || (state == State::Done) == (0..plan.ranks()).all(succeeded)
+                    || (state == State::Done) == (0..plan.ranks()).all(succeeded),
+                "{job:#?}"
             );
             assert_eq!(job.missing_events(), 0);
         }

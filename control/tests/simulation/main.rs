@@ -2,46 +2,111 @@
 
 mod actors;
 mod audit;
+mod cases;
 
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use xjob_control::{Options, Policy};
+use xjob_control::{Cluster, Options, Policy};
 use xjob_schemas::*;
 
-use actors::{Agent, Log, Shell, TIMEOUT};
+use actors::{Agent, LONGEST, Log, Shell, TIMEOUT};
 use audit::Audit;
 
 const TICK: Nanos = 50 * MILLISECOND;
 const STORM: Nanos = 60 * SECOND;
 const NODES: [(&str, u32); 3] = [("n1", 2), ("n2", 3), ("n3", 4)];
 
-fn submission(earlier: &[JobId], random: &mut Rng) -> Body {
+fn submission(earlier: &[JobId], reservations: &[JobId], random: &mut Rng) -> Body {
     let tasks = (random.u8(..3) == 0).then(|| random.u32(1..30));
-    let demand = Demand {
-        cpus: random.u32(1..=2),
-        memory_bytes: random.bool().then(|| random.i64(1..70)),
-        time_limit: None,
-        retries: random.u32(..3),
-    };
-    let when = random.choice([When::Success, When::Failure, When::Any]).unwrap();
-    Body::JobSubmitted(JobSubmitted {
-        main: Part {
-            count: tasks.unwrap_or(random.u32(1..=3)),
-            one_per_node: tasks.is_none(),
-            demand,
-            ..Part::default()
+    let (time_limit, retries) = (random.bool().then_some(LONGEST), random.u32(..3));
+    let has_parts = tasks.is_none() && random.u8(..4) == 0;
+    let mut part = || Part {
+        count: tasks.unwrap_or(random.u32(1..=if has_parts { 1 } else { 3 })),
+        one_per_node: tasks.is_none() && random.bool(),
+        demand: Demand {
+            cpus: random.u32(1..=2),
+            memory_bytes: random.bool().then(|| random.i64(1..70)),
+            time_limit,
+            retries,
         },
-        array: tasks.map(|count| Indices(vec![(1, count, 1)])),
-        concurrency: tasks.filter(|_| random.bool()).map(|_| random.u32(1..4)),
-        after: random
-            .choice(earlier)
-            .filter(|_| random.u8(..3) == 0)
-            .map(|&job| After { job, when })
-            .into_iter()
-            .collect(),
+        wants: Wants {
+            gpus: random.u32(..2),
+            require: (has_parts && random.bool()).then(|| "Site == \"0\"".into()),
+            rank: random.bool().then(|| "FreeCpus".into()),
+            ..Wants::default()
+        },
+        ..Part::default()
+    };
+    let (main, parts) = (part(), Vec::from_iter(has_parts.then(part)));
+    let when = random.choice([When::Success, When::Failure, When::Any]).unwrap();
+    let after = Vec::from_iter(
+        random.choice(earlier).filter(|_| random.u8(..3) == 0).map(|&job| After { job, when }),
+    );
+    let interactive = tasks.is_none() && after.is_empty() && random.u8(..4) == 0;
+    let otherwise = random.choice([Otherwise::Migrate, Otherwise::Vacate]).unwrap();
+    let level = ServiceLevel {
+        condition: "Load < 1".into(),
+        otherwise,
+        patience: 0,
+        signal: 15,
+        grace: 0,
+        cool_down: SECOND,
+    };
+    let manner = Manner {
+        priority: random.i32(-1..=1),
+        reservation: reservations.last().copied().filter(|_| random.u8(..5) == 0),
+        interactive,
+        keep_going: random.u8(..4) == 0,
+        level: (!interactive && random.u8(..4) == 0).then_some(level),
+        held: false,
+    };
+    let (array, concurrency) = (
+        tasks.map(|count| Indices(vec![(1, count, 1)])),
+        tasks.filter(|_| random.bool()).map(|_| random.u32(1..4)),
+    );
+    Body::JobSubmitted(JobSubmitted {
+        owner: "ana".into(),
+        main,
+        parts,
+        array,
+        concurrency,
+        after,
+        manner,
         ..JobSubmitted::default()
     })
+}
+
+/// Each has an end, so that the jobs which wait for it have one.
+fn about_reservation(
+    jobs: &[JobId],
+    reservations: &mut Vec<JobId>,
+    now: Nanos,
+    random: &mut Rng,
+) -> Body {
+    let by = Resize { nodes: random.u32(..2), cpus: random.u32(..2), ..Resize::default() };
+    let known = if random.u8(..3) == 0 { jobs.last() } else { reservations.last() };
+    let (reservation, ask) = match (known.copied(), random.u8(..8)) {
+        (Some(id), 0..3) => (id, ReservationAsk::Grow(by)),
+        (Some(id), 3) => (id, ReservationAsk::Shrink { by, evict: random.bool() }),
+        (Some(id), 4) => (id, ReservationAsk::Release { evict: random.bool() }),
+        _ => {
+            let booking = Booking {
+                owner: "ana".into(),
+                exclusive: random.bool(),
+                cpus: random.u32(1..3),
+                ..Booking::default()
+            };
+            let (from, lasting) =
+                (Some(now + random.i64(-5..5) * SECOND), Some(random.i64(1..10) * SECOND));
+            reservations.push(JobId::of_job(random.u64(..)));
+            (
+                reservations[reservations.len() - 1],
+                ReservationAsk::Create { booking, nodes: random.u32(1..3), from, lasting },
+            )
+        }
+    };
+    Body::ReservationAsked { id: random.u64(..), reservation, ask }
 }
 
 fn simulate(seed: u64) -> (Log, Audit) {
@@ -51,7 +116,7 @@ fn simulate(seed: u64) -> (Log, Audit) {
     let options = Options { policy, start_rate: random.choice([20.0, 5000.0]).unwrap() };
     let mut shells: Vec<_> = (0..3).map(|_| Shell::new(options, &log, 0, random)).collect();
     let mut agents = NODES.map(|(name, cpus)| Agent::boot(name, cpus, &log, random));
-    let mut jobs = Vec::new();
+    let (mut jobs, mut reservations) = (Vec::new(), Vec::new());
     for now in (1..).map(|tick| tick * TICK) {
         let (one, until) = (random.usize(..3), now + random.i64(0..2 * TIMEOUT));
         let mut ask = |asks: &[Ask], random: &mut Rng| {
@@ -67,7 +132,8 @@ fn simulate(seed: u64) -> (Log, Audit) {
             3..6 => ask(&[Ask::Suspend {}, Ask::Resume {}], random),
             6..12 => ask(&[Ask::Rerun { failed: random.bool() }], random),
             12..30 => {
-                let (job, body) = (JobId::from_bits(random.u64(..)), submission(&jobs, random));
+                let (job, body) =
+                    (JobId::of_job(random.u64(..)), submission(&jobs, &reservations, random));
                 log.events.push(Message::lone(job, 0, random.u64(1..), now, body));
                 jobs.push(job);
             }
@@ -80,14 +146,44 @@ fn simulate(seed: u64) -> (Log, Audit) {
             40..42 => agents[one].paused_until = until,
             42..45 => agents[one].join(random),
             45 => agents[one] = Agent::boot(NODES[one].0, NODES[one].1, &log, random),
+            46..48 => ask(&[Ask::Hold {}, Ask::Release {}], random),
+            48..54 => ask(&[Ask::Migrate { unit: None }], random),
+            54..70 => {
+                let body = about_reservation(&jobs, &mut reservations, now, random);
+                log.events.extend(vec![
+                    Message::lone(
+                        JobId::RESERVATIONS,
+                        0,
+                        random.u64(1..),
+                        now,
+                        body
+                    );
+                    random.usize(1..=2)
+                ]);
+            }
             _ => {}
+        }
+        // What these nodes can never hold would wait for ever.
+        for (job, id) in audit
+            .hopeless()
+            .into_iter()
+            .filter(|_| now % (5 * SECOND) == 0)
+            .zip(random.u64(1..) / 2..)
+        {
+            log.events.push(Message::lone(
+                job,
+                0,
+                id,
+                now,
+                Body::JobAsked { id, ask: Ask::Cancel {} },
+            ));
         }
         for _ in 0..12 {
             match random.usize(..12) {
                 agent @ ..3 => agents[agent]
                     .turn(&mut log, now, random)
                     .into_iter()
-                    .for_each(|(job, attempt)| audit.started(job, attempt)),
+                    .for_each(|(job, attempt)| audit.started(&log, job, attempt)),
                 shell => shells[shell % 3].turn(&mut log, now, random),
             }
         }
@@ -104,7 +200,20 @@ fn simulate(seed: u64) -> (Log, Audit) {
     audit.close();
     for shell in &mut shells {
         shell.read_until(&log, log.events.len());
-        assert!(shell.cluster.uses().is_empty());
+        let Cluster { nodes, accounts, reservations, .. } = &shell.cluster;
+        assert!(nodes.values().all(|node| node.holds.is_empty()
+            && node.used == Amount::default()
+            && node.interactive_cpus == 0));
+        let reserved = reservations
+            .open
+            .values()
+            .filter(|open| open.begun)
+            .flat_map(|open| &open.shares)
+            .map(|(_, share)| share.cpus);
+        assert_eq!(
+            (accounts.users["ana"].charged_cpus(), &accounts.users["ana"].taken),
+            (reserved.sum::<i64>() as f64, &Amount::default())
+        );
     }
     (log, audit)
 }
@@ -123,7 +232,19 @@ fn jobs_end_once_whatever_fails() {
             .into_iter()
             .for_each(|(what, count)| *counts.entry(what).or_default() += count);
     }
-    for what in ["repeated decision", "silent node", "lost unit", "rerun", "retry", "release"] {
+    for what in [
+        "repeated decision",
+        "silent node",
+        "lost unit",
+        "rerun",
+        "retry",
+        "release",
+        "commit",
+        "recall",
+        "eviction",
+        "reservation",
+        "shared CPU",
+    ] {
         assert!(counts.get(what) > Some(&10), "{what}: {counts:?}");
     }
 }

@@ -50,7 +50,6 @@ pub(crate) enum Order {
     Suspend(bool),
     Interval(Nanos),
     Evict { signal: i32, grace: Nanos },
-    Yield(bool),
 }
 
 /// The supervisor's parts that the desk works with.

@@ -43,7 +43,7 @@ impl Desk {
             }
             Request::Flush {} | Request::Commit {} => {}
             Request::Evict { signal, grace } => self.orders.push(Order::Evict { signal, grace }),
-            Request::Yield { yields } => self.orders.push(Order::Yield(yields)),
+
             Request::Lead { since, fired } => {
                 (self.watch.defers, self.heir) = (false, Some((since, fired)));
                 self.listen(since, now);

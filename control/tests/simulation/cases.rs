@@ -1,0 +1,209 @@
+//! Single decisions on a quiet cluster, where time passes only when a test says so.
+
+use xjob_control::{Cluster, Manager, Options, Policy, Step};
+use xjob_schemas::*;
+
+struct Bench {
+    cluster: Cluster,
+    manager: Manager,
+    now: Nanos,
+    ids: u64,
+    /// Of the largest round.
+    most_bytes: usize,
+}
+
+fn part(count: u32, cpus: u32, limit_s: Option<i64>, require: &str) -> Part {
+    let demand =
+        Demand { cpus, time_limit: limit_s.map(|limit| limit * SECOND), ..Demand::default() };
+    let wants =
+        Wants { require: Some(require.into()).filter(|_| !require.is_empty()), ..Wants::default() };
+    Part { count, one_per_node: true, demand, wants, ..Part::default() }
+}
+
+impl Bench {
+    /// Each node with its name, its CPUs and its site.
+    fn new<'a>(nodes: impl IntoIterator<Item = (&'a str, u32, &'a str)>) -> Self {
+        let manager = Manager::new(1, Options { policy: Policy::LeastUsed, start_rate: 1e9 }, 0);
+        let mut bench =
+            Self { cluster: Cluster::default(), manager, now: 0, ids: 0, most_bytes: 0 };
+        for (name, cpus, site) in nodes {
+            let offer = Offer {
+                gpus: 64,
+                attributes: [("Site".into(), Attribute::Text(site.into()))].into(),
+                ..Offer::default()
+            };
+            let spec = NodeJoined {
+                name: name.into(),
+                agent: u64::MAX,
+                cpus,
+                memory_bytes: 1 << 40,
+                timeout: Nanos::MAX,
+                offer,
+                ..NodeJoined::default()
+            };
+            bench.write(node_id(name), 0, Body::NodeJoined(spec));
+        }
+        bench
+    }
+
+    fn write(&mut self, job: JobId, unit: UnitId, body: Body) {
+        self.ids += 1;
+        let message = Message::lone(job, unit, self.ids, self.now, body);
+        self.cluster.apply(&message, self.now);
+        self.manager.overhear(&message, self.now);
+    }
+
+    fn settle(&mut self) {
+        while let Step::Decide(claim, then) = self.manager.step(&self.cluster, self.now) {
+            self.most_bytes = self.most_bytes.max(claim.encode().len());
+            [*claim].iter().chain(&then).for_each(|message| self.cluster.apply(message, self.now));
+        }
+    }
+
+    fn queue(&mut self, owner: &str, priority: i32, mut parts: Vec<Part>) -> JobId {
+        let (job, manner) = (JobId::of_job(self.ids), Manner { priority, ..Manner::default() });
+        self.write(
+            job,
+            0,
+            Body::JobSubmitted(JobSubmitted {
+                owner: owner.into(),
+                main: parts.remove(0),
+                parts,
+                manner,
+                ..JobSubmitted::default()
+            }),
+        );
+        job
+    }
+
+    fn submit(&mut self, owner: &str, part: Part) -> JobId {
+        let job = self.queue(owner, 0, vec![part]);
+        self.settle();
+        job
+    }
+
+    /// By rank.
+    fn nodes(&self, job: JobId) -> Vec<&str> {
+        self.cluster
+            .job(job)
+            .unwrap()
+            .plan
+            .as_ref()
+            .unwrap()
+            .live
+            .values()
+            .map(|placed| placed.node.as_str())
+            .collect()
+    }
+
+    fn runs(&self, job: JobId) -> bool {
+        !self.nodes(job).is_empty()
+    }
+
+    fn end(&mut self, job: JobId) {
+        let units = Vec::from_iter(
+            self.cluster.job(job).unwrap().plan.as_ref().unwrap().live.keys().copied(),
+        );
+        units
+            .into_iter()
+            .for_each(|unit| self.write(job, unit, Body::UnitEnded(UnitEnded::default())));
+        self.settle();
+    }
+}
+
+#[test]
+fn only_jobs_that_cannot_delay_the_first_in_line_pass_it() {
+    let mut bench = Bench::new([("n1", 4, "")]);
+    let running = bench.submit("ana", part(1, 1, Some(100), ""));
+    let first = bench.submit("ana", part(1, 4, None, ""));
+    bench.now += 10 * SECOND;
+    let [endless, long, short] =
+        [None, Some(91), Some(90)].map(|limit| bench.submit("ana", part(1, 1, limit, "")));
+    assert_eq!(
+        [first, endless, long, short].map(|job| bench.runs(job)),
+        [false, false, false, true]
+    );
+    [running, short].into_iter().for_each(|job| bench.end(job));
+    assert_eq!([first, endless].map(|job| bench.runs(job)), [true, false]);
+}
+
+#[test]
+fn a_stream_of_jobs_with_no_time_limit_does_not_starve_a_large_one() {
+    let mut bench = Bench::new([("n1", 4, "")]);
+    let running = bench.submit("ana", part(1, 2, None, ""));
+    let first = bench.submit("ana", part(1, 3, None, ""));
+    let small = [(); 3].map(|()| {
+        bench.now += SECOND;
+        bench.submit("ana", part(1, 1, None, ""))
+    });
+    assert_eq!(small.map(|job| bench.runs(job)), [true, false, false]);
+    bench.end(running);
+    assert!(bench.runs(first));
+}
+
+#[test]
+fn priority_comes_first_and_then_whoever_has_used_least() {
+    let mut bench = Bench::new([("n1", 1, "")]);
+    let mut running = bench.submit("ana", part(1, 1, None, ""));
+    let limits = Limits { priority: Some(0), ..Limits::default() };
+    bench.write(
+        JobId::DIRECTORY,
+        0,
+        Body::DirectoryChanged(DirectoryChange::LimitsSet { user: Some("cy".into()), limits }),
+    );
+    let jobs = [("ana", 0), ("bo", 0), ("bo", 0), ("ana", 1), ("cy", 0), ("cy", 9)]
+        .map(|(owner, priority)| bench.queue(owner, priority, vec![part(1, 1, None, "")]));
+    let order = [3600, 60, 50, 40, 30, 20].map(|seconds| {
+        bench.now += seconds * SECOND;
+        bench.end(running);
+        let next = jobs
+            .iter()
+            .position(|&job| bench.cluster.job(job).is_some() && bench.runs(job))
+            .unwrap();
+        running = jobs[next];
+        next
+    });
+    assert_eq!(order, [3, 1, 5, 4, 2, 0]);
+}
+
+#[test]
+fn parts_are_matched_as_a_set_and_at_one_site_if_they_can_be() {
+    let mut bench = Bench::new([
+        ("a1", 1, "a"),
+        ("b1", 1, "b"),
+        ("b2", 1, "b"),
+        ("c1", 1, "c"),
+        ("c2", 1, "c"),
+    ]);
+    let pair = bench.submit("ana", part(2, 1, None, ""));
+    assert_eq!(bench.nodes(pair), ["b1", "b2"]);
+    // Each has two candidates, and the first choices of the first two leave none for the third.
+    let names = [r#"{"a1", "c2"}"#, r#"{"c1", "c2"}"#, r#"{"a1", "c1"}"#];
+    let set = bench.queue(
+        "ana",
+        0,
+        names.map(|names| part(1, 1, None, &format!("member(Name, {names})"))).into(),
+    );
+    bench.settle();
+    let mut nodes = bench.nodes(set);
+    assert!(nodes.iter().zip(names).all(|(node, names)| names.contains(node)), "{nodes:?}");
+    nodes.sort_unstable();
+    assert_eq!(nodes, ["a1", "c1", "c2"]);
+}
+
+#[test]
+fn the_largest_gang_fits_in_a_round_whatever_comes_before_it() {
+    let names: Vec<_> = (0..2000).map(|number| format!("{number:064}")).collect();
+    let mut bench = Bench::new(names.iter().map(|name| (name.as_str(), 1_000_000, "")));
+    let mut large = part(1000, 1_000_000, Some(300_000_000), "");
+    (large.recipe, large.demand.memory_bytes, large.wants.gpus) =
+        ("0".repeat(64), Some(1 << 40), 64);
+    (0..300).for_each(|_| _ = bench.queue("ana", 0, vec![part(1, 1, None, "")]));
+    let job = bench.queue("ana", 0, vec![large]);
+    (0..100).for_each(|id| {
+        bench.write(job, 0, Body::RuleAdded { rule_id: format!("{id:08}"), rule: "x".repeat(100) })
+    });
+    bench.settle();
+    assert_eq!(bench.nodes(job).len(), 1000);
+    assert!(bench.most_bytes < xjob_store::MAX_PAYLOAD, "{}", bench.most_bytes);
+}
