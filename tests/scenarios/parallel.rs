@@ -25,7 +25,7 @@ fn pair(world: World) -> Site {
 
 /// Waits for it, and returns its exit code.
 fn run(site: &Site, arguments: &str) -> Option<i32> {
-    let job = site.submit(arguments);
+    let job = site.submit(&format!("--time 2m {arguments}"));
     site.sh(&format!("timeout 80 xjob wait {job}")).code
 }
 
@@ -108,7 +108,7 @@ fn the_first_failure_ends_an_mpich_program() {
 fn signals_reach_each_rank_and_a_cancel_leaves_nothing() {
     let site = pair(World::new(Log::Embedded));
     for mpi in MPIS {
-        let job = site.submit(&format!("--mpi {mpi} --nodes 2 --ranks 3 ./{mpi} wait"));
+        let job = site.submit(&format!("--time 2m --mpi {mpi} --nodes 2 --ranks 3 ./{mpi} wait"));
         let count = |word| site.sh(&format!("xjob logs {job}")).out.matches(word).count();
         let until = |word, least| wait_for(word, || (count(word) >= least).then_some(()));
         until("rank", 3);
@@ -236,4 +236,22 @@ fn units_that_were_run_or_spawned_together_have_barriers_too() {
     );
     assert_eq!(run(&site, "-- xjob spawn --count 2 -- sh -c 'xjob barrier b | cut -f1'"), Some(0));
     assert_eq!(outputs(&site), ["", "1\n2\n", "1\n2\n"]);
+}
+
+#[test]
+fn rank_0_of_an_interactive_job_has_the_terminal() {
+    let site = pair(World::new(Log::Server));
+    for mpi in MPIS {
+        let rank = format!(
+            "[ $XJOB_RANK != 0 ] || {{ test -t 0 && touch {mpi}.up; }} && exec ./{mpi} read"
+        );
+        std::fs::write(site.path("rank"), rank).unwrap();
+        let submit = format!("xjob submit -i --time 2m --mpi {mpi} --nodes 2 --ranks 3 sh rank");
+        let keys = format!("gate {mpi}.up; echo word; gate {mpi}.over");
+        let session = format!(
+            "script -qec '{submit}' /dev/null; code=$?; touch {mpi}.up {mpi}.over; exit $code"
+        );
+        let screen = site.sh(&format!("({keys}) | ({session})")).ok().out;
+        assert!((0..3).all(|rank| screen.contains(&format!("rank {rank} heard word"))), "{screen}");
+    }
 }

@@ -96,6 +96,13 @@ impl Keeper {
         state.signal_rank(Signal::SIGKILL);
     }
 
+    /// The same, for a failure of xjob's own. It is too late for that once the rank has ended.
+    pub(super) fn fail(&self, error: &anyhow::Error) {
+        if self.lock().rank.is_some() {
+            self.abort(super::report(error));
+        }
+    }
+
     /// For a rank whose program is over. One that has been told to end keeps the time it was given.
     pub(super) fn dismiss(&self) {
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {

@@ -36,6 +36,8 @@ const DOORS: &str = "doors";
 const VARIABLES_BYTES: u64 = 4 << 20;
 /// Once Open MPI has given a program up, its ranks have this long to end by themselves.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How much longer than another a rank may be in `MPI_Finalize`.
+const FINALIZE_SECONDS: u32 = 15;
 const FLAGS: &str = "--allow-run-as-root --map-by seq --bind-to none --oversubscribe --stdin none \
     --mca plm rsh --mca plm_rsh_no_tree_spawn 1 --mca ras ^slurm,tm,gridengine,lsf,alps \
     --mca orte_leave_session_attached 1 --mca if_base_do_not_resolve 1 --mca odls_base_sigkill_timeout 0";
@@ -162,7 +164,7 @@ fn start_daemons(
 
 pub(super) fn run(
     keeper: &'static Keeper,
-    voice: Voice,
+    voice: Voice<'static>,
     launcher: &[OsString],
     words: &[OsString],
 ) -> Result<Exit> {
@@ -201,13 +203,41 @@ pub(super) fn run(
         std::thread::sleep(LAST_WORDS);
         keeper.dismiss();
     });
+    if let Some((_, folder)) = variables.iter().find(|(name, _)| name.0 == b"PMIX_SERVER_TMPDIR") {
+        let session = PathBuf::from(OsString::from(folder)).join(format!("1/{}", roll.own));
+        std::thread::spawn(move || {
+            let _ = notice_desertion(voice, &session).map_err(|error| keeper.fail(&error));
+        });
+    }
     let exit = keeper.await_rank(rank)?;
     // After a failure the stand-in ends with this process, so that no other rank fails sooner.
     if exit == Exit::Code(0) {
         let _ = line.write_all(&[0]);
+        let _ = voice.say(Note::Exited { status: 0 });
         daemons.iter_mut().try_for_each(|daemon| exit_of(daemon).map(drop))?;
     }
     Ok(exit)
+}
+
+/// Open MPI waits for ever for a rank that has ended well without `MPI_Init`. A rank has its session
+/// folder from `MPI_Init` to `MPI_Finalize`, which no rank leaves before all have entered it.
+fn notice_desertion(voice: Voice, session: &Path) -> Result<()> {
+    let first_to_end = || -> Result<usize> {
+        let mut gang = Gang::join(voice, |note| matches!(note, Note::Exited { status: 0 }))?;
+        loop {
+            if let Some(said) = gang.hear()? {
+                return Ok(gang.place(said.unit));
+            }
+        }
+    };
+    // The program does not need the log any more, so trouble with that is no reason to end it.
+    let Ok(rank) = first_to_end() else { return Ok(()) };
+    let mut seconds = 0;
+    while seconds < FINALIZE_SECONDS {
+        std::thread::sleep(Duration::from_secs(1));
+        seconds = if session.exists() { seconds + 1 } else { 0 };
+    }
+    bail!("rank {rank} has ended without joining the MPI program")
 }
 
 /// Is `mpirun`'s ssh. `words` are those of a shell's command that sets paths and starts the daemon.

@@ -50,7 +50,7 @@ pub(super) fn run(
     std::thread::spawn(move || match serve(voice, &roll, &ours) {
         Ok(None) => {}
         Ok(Some(code)) => keeper.abort(code),
-        Err(error) => keeper.abort(super::report(&error)),
+        Err(error) => keeper.fail(&error),
     });
     let exit = keeper.await_rank(rank)?;
     // The others would wait for it for ever.

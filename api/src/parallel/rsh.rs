@@ -58,10 +58,10 @@ pub(super) fn run(
         command.envs(variables.clone());
         let launcher = keeper.start_rank(command)?;
         std::thread::spawn(move || {
-            serve(keeper, voice, variables).map_err(|error| keeper.abort(super::report(&error)))
+            serve(keeper, voice, variables).map_err(|error| keeper.fail(&error))
         });
         let exit = keeper.await_rank(launcher)?;
-        voice.say(Note::Exited { status: exit.shell_status() })?;
+        let _ = voice.say(Note::Exited { status: exit.shell_status() });
         exit
     } else {
         serve(keeper, voice, variables).map(|()| Exit::Code(0))?
