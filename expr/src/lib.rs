@@ -41,6 +41,8 @@ pub enum Function {
     Stale,
     /// How full its fullest buffer is, from 0 to 1.
     Buffer,
+    /// The rule is about no one metric, and its threshold is code.
+    Lua,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +61,8 @@ pub enum Threshold {
     /// Written as a percentage.
     Fraction(f64),
     Text(String),
+    /// The chunk of a [`lua::Condition`], which decides in place of a comparison.
+    Lua(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,4 +1,4 @@
-//! `TERM COMPARISON THRESHOLD [for DURATION] [=> ACTION]`
+//! `TERM COMPARISON THRESHOLD [for DURATION] [=> ACTION]`, or with `lua(CODE)` for the first three.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 use nix::sys::signal::Signal;
 use xjob_schemas::{MILLISECOND, SECOND, seconds};
 
-use crate::{Action, Comparison, Function, Rule, Threshold, id_of, quantity};
+use crate::{Action, Comparison, Function, Rule, Threshold, id_of, lua, quantity};
 
 const RULE_BYTES: usize = 4096;
 const NAME_BYTES: usize = 128;
@@ -26,16 +26,18 @@ pub struct RuleError {
     before: String,
     after: String,
     expected: String,
+    /// Code may have several lines.
+    is_in_code: bool,
 }
 
 impl fmt::Display for RuleError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { before, after, expected } = self;
-        write!(
-            f,
-            "expected {expected} at column {}: {before}[here]{after}",
-            before.chars().count() + 1
-        )
+        let Self { before, after, expected, is_in_code } = self;
+        let (line, after) = (before.matches('\n').count() + 1, after.lines().next().unwrap_or(""));
+        let before = before.rsplit('\n').next().unwrap_or_default();
+        let line = if *is_in_code || line > 1 { format!("line {line}, ") } else { String::new() };
+        let column = before.chars().count() + 1;
+        write!(f, "expected {expected} at {line}column {column}: {before}[here]{after}")
     }
 }
 
@@ -69,6 +71,7 @@ impl<'a> Parser<'a> {
             before: before.into(),
             after: self.rest.chars().take(40).collect(),
             expected: expected.into(),
+            is_in_code: false,
         }
     }
 
@@ -118,6 +121,37 @@ impl<'a> Parser<'a> {
         })
     }
 
+    /// The chunk, if the condition is `lua(CODE)`.
+    fn code(&mut self) -> Parsed<Option<String>> {
+        let mut ahead = Self { ..*self };
+        if !(ahead.name().is_ok_and(|name| name.eq_ignore_ascii_case("lua")) && ahead.eat("(")) {
+            return Ok(None);
+        }
+        let wrong = |at: usize, expected: &str| RuleError {
+            is_in_code: true,
+            ..Self { rest: &ahead.rest[at..], ..ahead }.error(expected)
+        };
+        let length = lua::condition_length(ahead.rest)
+            .ok_or_else(|| wrong(ahead.rest.len(), "the `)` that closes `lua(`"))?;
+        let chunk = lua::check_condition(&ahead.rest[..length])
+            .map_err(|error| wrong(error.offset, &format!("a Lua condition ({})", error.cause)))?;
+        self.rest = ahead.rest[length + 1..].trim_start();
+        Ok(Some(chunk))
+    }
+
+    fn condition(&mut self) -> Parsed<(Function, &'a str, Comparison, Threshold)> {
+        if let Some(chunk) = self.code()? {
+            return Ok((Function::Lua, "lua", Comparison::Equal, Threshold::Lua(chunk)));
+        }
+        let (function, metric) = self.term()?;
+        let comparison = COMPARISONS
+            .iter()
+            .find(|(symbol, _)| self.eat(symbol))
+            .ok_or_else(|| self.error("<, <=, ==, !=, >= or >"))?
+            .1;
+        Ok((function, metric, comparison, self.threshold(function, metric, comparison)?))
+    }
+
     fn term(&mut self) -> Parsed<(Function, &'a str)> {
         let (start, name) = (self.rest, self.name()?);
         if !self.eat("(") {
@@ -134,7 +168,7 @@ impl<'a> Parser<'a> {
             (_, Some(percent)) => Function::Percentile(percent),
             _ => {
                 return Err(Self { rest: start, ..*self }
-                    .error("rate, stale, buffer, or a percentile such as p99"));
+                    .error("rate, stale, buffer, lua, or a percentile such as p99"));
             }
         };
         let metric = self.name()?;
@@ -249,13 +283,7 @@ impl FromStr for Rule {
             return Err(Parser { text, rest: text }.error("a rule of at most 4,096 bytes"));
         }
         let mut parser = Parser { text, rest: text };
-        let (function, metric) = parser.term()?;
-        let comparison = COMPARISONS
-            .iter()
-            .find(|(symbol, _)| parser.eat(symbol))
-            .ok_or_else(|| parser.error("<, <=, ==, !=, >= or >"))?
-            .1;
-        let threshold = parser.threshold(function, metric, comparison)?;
+        let (function, metric, comparison, threshold) = parser.condition()?;
         let mut lasting = 0;
         if parser.rest.get(..3).is_some_and(|word| word.eq_ignore_ascii_case("for")) {
             parser.take(3, Ok)?;
@@ -347,6 +375,14 @@ mod tests {
                 0,
                 None,
             ),
+            (
+                r#"lua(f(")=>\"", [[)]]) --[=[)]=]) for 5s => cancel"#,
+                Function::Lua,
+                Threshold::Lua(r#"return f(")=>\"", [[)]]) --[=[)]=]"#.into()),
+                5,
+                Some(Action::Cancel),
+            ),
+            ("lua > 1", Function::Value, Threshold::Number(1.0), 0, None),
             ("ready != true", Function::Value, Threshold::Number(1.0), 0, None),
         ] {
             let rule: Rule = text.parse().unwrap();
@@ -380,6 +416,11 @@ mod tests {
             "rate(loss [here]< 1",
             "state == [here]crashed",
             "é < 1 for [here]ever",
+            "lua(loss [here]= 1)",
+            "lua(local x = [here]* 2 return x) => cancel",
+            "lua([here])",
+            "lua(loss < (1) => cancel[here]",
+            "lua(loss) [here]< 1",
             "loss < 1 => [here]explode",
             "loss < 1 => signal [here]NOPE",
             "loss < 1 => cancel [here]now",
@@ -395,7 +436,7 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn any_text_is_a_rule_or_has_a_marked_place(text in "(x|é|rate|p9|state|[(),'\"%]| |\u{a0}|<|==|=>|for|1|m|exec|signal){0,12}") {
+        fn any_text_is_a_rule_or_has_a_marked_place(text in "(x|é|lua\\(|--|\\[|rate|p9|state|[(),'\"%]| |\u{a0}|<|==|=>|for|1|m|exec|signal){0,12}") {
             match text.parse::<Rule>() {
                 Ok(rule) => prop_assert_eq!(rule.text.parse(), Ok(rule.clone())),
                 Err(error) => prop_assert!(text.trim().starts_with(&(error.before + &error.after))),
