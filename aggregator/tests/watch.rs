@@ -86,3 +86,22 @@ fn a_flapping_value_fires_a_hundred_times_a_second_and_the_rest_are_counted() {
     }
     assert_eq!((watch.rules.fired.len(), watch.rules.fired[100].firing.suppressed), (101, 400));
 }
+
+#[test]
+fn a_condition_in_lua_sees_every_value_and_the_recent_ones() {
+    let values = [(1, 1, 9.0), (2, 1, 0.0), (3, 1, 8.0), (4, 1, 7.0), (5, 1, 9.0), (50, 1, 0.0)];
+    let fired = |rule| firings(rule, MetricType::Float, &values, 99);
+    assert_eq!(fired("lua(x > 5)"), fired("x > 5"));
+    assert_eq!(fired("lua(metric('x') > 5) for 10ms"), [(13, 9.0)]);
+    assert_eq!(fired("lua(#recent('x') > 2 and mean(recent('x', 3)) > 6)"), [(5, 9.0)]);
+    assert_eq!(fired("lua(x > 5 and other > 5)"), []);
+}
+
+#[test]
+fn a_costly_condition_is_put_off_and_then_sees_the_latest_value() {
+    let mut values: Vec<_> = (0..500).map(|_| (1, 1, 0.0)).collect();
+    values.push((1, 1, 9.0));
+    let fired =
+        firings("lua(for _ = 1, 50000 do end return x > 5)", MetricType::Float, &values, 5000);
+    assert!(matches!(fired[..], [(2.., 9.0)]), "{fired:?}");
+}

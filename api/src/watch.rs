@@ -99,7 +99,10 @@ impl Service {
                 let past = self.arm(job, (unit, state), text)?;
                 old.insert(unit, if start == Start::Now { past } else { 0 });
             }
-            if let Start::Replayed(passed) = start {
+            // Lua runs only in supervisors.
+            if let Start::Replayed(passed) = start
+                && rule.function != Function::Lua
+            {
                 let mut earlier = Vec::new();
                 for (unit, past) in self.replay(job.id, rule)? {
                     earlier.extend(past.fired.into_iter().map(|fired| (unit, fired)));
@@ -137,6 +140,11 @@ impl Service {
                         .is_some_and(|unit| unit.rules.contains_key(&rule.id))
                         && !report.idle_rules.contains(&rule.text);
                 }
+                (Body::ActionDone { rule_id, number: 0, detail, .. }, _)
+                    if position > after && rule.is_none_or(|(rule, _)| rule.id == *rule_id) =>
+                {
+                    warn(format_args!("rule {rule_id}: {}", detail.replace(char::is_control, " ")));
+                }
                 (Body::RuleFired(firing), _)
                     if rule.is_none_or(|(rule, _)| rule.id == firing.rule_id) =>
                 {
@@ -162,8 +170,12 @@ impl Service {
             }
             Ok(Continue(()))
         })?;
-        if let Some((rule, _)) = rule.filter(|_| !seen && !stopped) {
-            warn(format_args!("the job never had a value of {}", rule.metric));
+        match rule.filter(|_| !seen && !stopped) {
+            Some((rule, _)) if rule.function == Function::Lua => warn(
+                "the job had no values for the condition since it was added, and Lua is not run over earlier ones",
+            ),
+            Some((rule, _)) => warn(format_args!("the job never had a value of {}", rule.metric)),
+            None => {}
         }
         Ok(())
     }

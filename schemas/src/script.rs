@@ -17,8 +17,22 @@ pub enum ScriptKind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ScriptChange {
-    Loaded { id: u64, name: String, kind: ScriptKind, source: Arc<str>, by: String },
-    Removed { id: u64, name: String },
+    Loaded {
+        id: u64,
+        name: String,
+        kind: ScriptKind,
+        source: Arc<str>,
+        by: String,
+    },
+    Removed {
+        id: u64,
+        name: String,
+    },
     /// Of the version that was loaded with that id. With no `node`, it was in a manager.
-    Failed { id: u64, name: String, node: Option<String>, cause: String },
+    Failed {
+        id: u64,
+        name: String,
+        node: Option<String>,
+        cause: String,
+    },
 }

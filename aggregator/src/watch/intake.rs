@@ -165,6 +165,10 @@ impl Intake {
         self.by_name.get(name).copied().filter(|&slot| !self.metrics[slot].removed).map(Slot)
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.keys().map(String::as_str)
+    }
+
     pub fn definition(&self, slot: Slot) -> &Definition {
         &self.metrics[slot.0].definition
     }

@@ -4,13 +4,14 @@
 mod buffers;
 mod intake;
 mod rules;
+mod scripted;
 mod spread;
 mod stored;
 mod typed;
 
 use std::collections::BTreeMap;
 
-use xjob_expr::Rule;
+use xjob_expr::{Function, Rule};
 use xjob_schemas::{
     Body, Definition, Distribution, Metric, MetricType, Nanos, Scope, TaskId, UnitId, Value, Values,
 };
@@ -68,6 +69,7 @@ impl Watch {
     ) -> Result<(), &'static str> {
         let taken = self.intake.push(slot, origin, time, change)?;
         let Definition { name, kind, scope, .. } = self.intake.definition(slot);
+        self.rules.lua.note_kind(name, *kind);
         match kind {
             _ if self.defers && *scope == Scope::Job => self.rules.leave_to_another(name),
             MetricType::Counter => self.rules.observe(
@@ -83,6 +85,7 @@ impl Watch {
         {
             self.rules.observe_fill(name, time, fill);
         }
+        self.events.append(&mut self.rules.failures);
         Ok(())
     }
 
@@ -99,6 +102,7 @@ impl Watch {
         value: &Value,
     ) {
         let mut value = for_rules(*kind, value);
+        self.rules.lua.note_kind(name, *kind);
         if *kind == MetricType::Counter {
             self.shares
                 .entry(name.clone())
@@ -110,6 +114,46 @@ impl Watch {
         self.rules.observe(name, Origin::default(), time, &value);
     }
 
+    fn is_deferred(&self, metric: &str) -> bool {
+        self.defers
+            && self
+                .intake
+                .find(metric)
+                .is_some_and(|slot| self.intake.definition(slot).scope == Scope::Job)
+    }
+
+    /// As rules see it.
+    fn latest(&self, metric: &str, now: Nanos) -> Option<(Origin, Nanos, Value)> {
+        let Some(slot) = self.intake.find(metric).filter(|_| !self.is_deferred(metric)) else {
+            return (metric == "state")
+                .then(|| (Origin::default(), now, Value::Text("running".into())));
+        };
+        let (origin, time, value) = self.intake.latest(slot)?;
+        let value = match self.intake.definition(slot).kind {
+            MetricType::Counter => {
+                Value::Float(value.number().unwrap_or(0.0) + self.others(metric))
+            }
+            kind => for_rules(kind, &value),
+        };
+        Some((origin, time, value))
+    }
+
+    /// Which metrics a condition in Lua is about shows only as it runs, so it starts from all.
+    fn add_script(&mut self, rule: Rule, now: Nanos, firings: u64) -> Result<(), &'static str> {
+        if !self.rules.has_script() {
+            self.rules.lua.forget_values();
+            for metric in self.intake.names().chain(["state"]) {
+                if let Some((.., value)) = self.latest(metric, now) {
+                    self.rules.lua.note(metric, &value);
+                }
+            }
+        }
+        self.rules.add(rule, now, firings, None, None)?;
+        self.rules.start_script(now);
+        self.events.append(&mut self.rules.failures);
+        Ok(())
+    }
+
     /// The rule starts from its metric's latest value, or from the unit's state.
     pub fn add_rule(
         &mut self,
@@ -118,26 +162,12 @@ impl Watch {
         firings: u64,
         distribution: Option<Distribution>,
     ) -> Result<(), &'static str> {
-        let (metric, slot) = (rule.metric.clone(), self.intake.find(&rule.metric));
-        let deferred = self.defers
-            && slot.is_some_and(|slot| self.intake.definition(slot).scope == Scope::Job);
-        let latest = match slot.filter(|_| !deferred) {
-            Some(slot) => self.intake.latest(slot).map(|(origin, time, value)| {
-                match self.intake.definition(slot).kind {
-                    MetricType::Counter => (
-                        origin,
-                        time,
-                        Value::Float(value.number().unwrap_or(0.0) + self.others(&metric)),
-                    ),
-                    kind => (origin, time, for_rules(kind, &value)),
-                }
-            }),
-            None => {
-                (metric == "state").then(|| (Origin::default(), now, Value::Text("running".into())))
-            }
-        };
-        self.rules.add(rule, now, firings, latest, distribution)?;
-        if deferred {
+        if rule.function == Function::Lua {
+            return self.add_script(rule, now, firings);
+        }
+        let metric = rule.metric.clone();
+        self.rules.add(rule, now, firings, self.latest(&metric, now), distribution)?;
+        if self.is_deferred(&metric) {
             self.rules.leave_to_another(&metric);
         }
         self.buffers
@@ -176,10 +206,12 @@ impl Watch {
                 self.rules.observe_fill(name, time, fill);
             }
         }
+        self.events.append(&mut self.rules.failures);
     }
 
     pub fn forget(&mut self, process: TaskId) {
         self.intake.forget(process);
         self.rules.forget(process);
+        self.events.append(&mut self.rules.failures);
     }
 }

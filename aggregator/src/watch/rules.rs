@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use xjob_expr::lua::{Failure, Verdict};
 use xjob_expr::{Action, Function, Rule, Threshold};
-use xjob_schemas::{Distribution, Firing, MILLISECOND, Nanos, SECOND, TaskId, Value, seconds};
+use xjob_schemas::{
+    Body, Distribution, Firing, MILLISECOND, Nanos, SECOND, TaskId, Value, seconds,
+};
 
 use super::Origin;
+use super::scripted::{Scripted, Shared};
 use super::spread::Spread;
 
 pub const MOST_RULES: usize = 100;
@@ -38,13 +42,15 @@ struct Armed {
     spread: Spread,
     /// When its function is next to be worked out.
     due: Option<Nanos>,
+    /// A condition in Lua, until it fails.
+    script: Option<Box<Scripted>>,
 }
 
 impl Armed {
     fn wants_a_number(&self) -> bool {
         !matches!(
             (self.rule.function, &self.rule.threshold),
-            (Function::Stale | Function::Buffer, _) | (_, Threshold::Text(_))
+            (Function::Stale | Function::Buffer | Function::Lua, _) | (_, Threshold::Text(_))
         )
     }
 
@@ -57,14 +63,63 @@ impl Armed {
     }
 
     fn judge(&mut self, origin: Origin, time: Nanos, value: &Value, fired: &mut Vec<Fired>) {
+        self.settle(self.rule.holds(value), origin, time, value, fired);
+    }
+
+    fn settle(
+        &mut self,
+        holds: bool,
+        origin: Origin,
+        time: Nanos,
+        value: &Value,
+        fired: &mut Vec<Fired>,
+    ) {
         // It may have lasted long enough before this value ended it.
         self.fire_if_due(time, fired);
-        if self.rule.holds(value) {
+        if holds {
             self.meeting.insert(origin.process, (origin.pid, value.clone()));
             self.true_since.get_or_insert(time);
             self.fire_if_due(time, fired);
         } else {
             self.drop_process(origin.process);
+        }
+    }
+
+    /// Runs `judge`, and counts the condition if it has passed without a firing, as there were too many.
+    fn counting(&mut self, time: Nanos, judge: impl FnOnce(&mut Self)) {
+        let held_back = !self.has_fired
+            && self.burst.1 == MOST_FIRINGS
+            && self.true_since.is_some_and(|since| since + self.rule.lasting <= time);
+        let firings = self.firings;
+        judge(self);
+        self.suppressed +=
+            u64::from(held_back && self.true_since.is_none() && self.firings == firings);
+    }
+
+    /// Judges its condition in Lua, or puts that off. Returns the event that says so if it fails.
+    fn run_script(&mut self, lua: &mut Shared, now: Nanos, fired: &mut Vec<Fired>) -> Option<Body> {
+        let script = self.script.as_mut()?;
+        self.due = lua.resting_until(now);
+        let verdict = self.due.is_none().then(|| lua.judge(script, now))?;
+        let ((metric, value), holds) = (script.cause.clone(), verdict == Ok(Verdict::True));
+        self.seen |= verdict != Ok(Verdict::Waiting);
+        self.fire_if_due(now, fired);
+        self.rule.metric = metric;
+        self.counting(now, |armed| armed.settle(holds, Origin::default(), now, &value, fired));
+        verdict.err().map(|failure| self.disarm(&failure))
+    }
+
+    /// No firing has the number 0.
+    fn disarm(&mut self, failure: &Failure) -> Body {
+        (self.script, self.seen) = (None, true);
+        let detail = format!("its condition failed, and is no longer judged: {failure}");
+        Body::ActionDone { rule_id: self.rule.id.clone(), number: 0, ok: false, detail }
+    }
+
+    fn is_about(&self, metric: &str) -> bool {
+        match &self.script {
+            Some(script) => script.reads(metric),
+            None => self.rule.function != Function::Lua && self.rule.metric == metric,
         }
     }
 
@@ -108,15 +163,7 @@ impl Armed {
     fn observe(&mut self, origin: Origin, time: Nanos, value: &Value, fired: &mut Vec<Fired>) {
         self.seen |= self.can_judge(value);
         match self.rule.function {
-            Function::Value => {
-                let held_back = !self.has_fired
-                    && self.burst.1 == MOST_FIRINGS
-                    && self.true_since.is_some_and(|since| since + self.rule.lasting <= time);
-                let firings = self.firings;
-                self.judge(origin, time, value, fired);
-                self.suppressed +=
-                    u64::from(held_back && self.true_since.is_none() && self.firings == firings);
-            }
+            Function::Value => self.counting(time, |armed| armed.judge(origin, time, value, fired)),
             Function::Stale => {
                 self.work_out(time, fired);
                 self.last.0 = self.last.0.max(time);
@@ -130,7 +177,7 @@ impl Armed {
                 }
                 self.due.get_or_insert(time);
             }
-            Function::Buffer => {}
+            Function::Buffer | Function::Lua => {}
         }
     }
 
@@ -170,11 +217,18 @@ pub struct Rules {
     armed: Vec<Armed>,
     /// For the caller to record and act on.
     pub fired: Vec<Fired>,
+    /// The events of conditions that have failed.
+    pub(super) failures: Vec<Body>,
+    pub(super) lua: Shared,
 }
 
 impl Rules {
     pub(super) fn is_empty(&self) -> bool {
         self.armed.is_empty()
+    }
+
+    pub(super) fn has_script(&self) -> bool {
+        self.armed.iter().any(|armed| armed.script.is_some())
     }
 
     /// For a rule that is there already: how many of its firings are of conditions that have passed.
@@ -210,7 +264,8 @@ impl Rules {
             last: latest.as_ref().map_or((now, None), |(_, time, value)| (*time, value.number())),
             history: VecDeque::new(),
             spread: distribution.filter(|_| is_percentile).map(Spread::from).unwrap_or_default(),
-            due: Some(now),
+            due: Some(now).filter(|_| rule.function != Function::Lua),
+            script: None,
             rule,
         };
         armed.seen = latest.as_ref().is_some_and(|(.., value)| armed.can_judge(value));
@@ -219,6 +274,17 @@ impl Rules {
         }
         self.armed.push(armed);
         Ok(())
+    }
+
+    /// Sets off the rule that was added last. Only a supervisor does, so no replay runs Lua.
+    pub(super) fn start_script(&mut self, now: Nanos) {
+        let Some(armed) = self.armed.last_mut() else { return };
+        let Threshold::Lua(chunk) = &armed.rule.threshold else { return };
+        match Scripted::new(chunk) {
+            Ok(script) => armed.script = Some(script.into()),
+            Err(failure) => self.failures.push(armed.disarm(&failure)),
+        }
+        self.failures.extend(armed.run_script(&mut self.lua, now, &mut self.fired));
     }
 
     pub(super) fn want_a_number(&self, metric: &str) -> bool {
@@ -230,8 +296,19 @@ impl Rules {
     }
 
     pub fn observe(&mut self, metric: &str, origin: Origin, time: Nanos, value: &Value) {
-        for armed in self.armed.iter_mut().filter(|armed| armed.rule.metric == metric) {
-            armed.observe(origin, time, value, &mut self.fired);
+        if self.has_script() {
+            self.lua.note(metric, value);
+        }
+        for armed in self.armed.iter_mut().filter(|armed| armed.is_about(metric)) {
+            let Some(script) = &mut armed.script else {
+                armed.observe(origin, time, value, &mut self.fired);
+                continue;
+            };
+            script.cause = (metric.into(), value.clone());
+            // One that was put off waits for its turn.
+            if armed.due.is_none() {
+                self.failures.extend(armed.run_script(&mut self.lua, time, &mut self.fired));
+            }
         }
     }
 
@@ -247,8 +324,8 @@ impl Rules {
     }
 
     pub(super) fn leave_to_another(&mut self, metric: &str) {
-        for armed in self.armed.iter_mut().filter(|armed| armed.rule.metric == metric) {
-            (armed.seen, armed.due) = (true, None);
+        for armed in self.armed.iter_mut().filter(|armed| armed.is_about(metric)) {
+            (armed.seen, armed.due) = (true, armed.due.filter(|_| armed.script.is_some()));
         }
     }
 
@@ -258,8 +335,16 @@ impl Rules {
 
     /// Does what only the passing of time brings.
     pub fn advance(&mut self, now: Nanos) {
+        let is_due = |armed: &Armed| armed.due.is_some_and(|due| due <= now);
+        let mut put_off = Vec::from_iter(
+            self.armed.iter_mut().filter(|armed| is_due(armed) && armed.script.is_some()),
+        );
+        put_off.sort_by_key(|armed| armed.script.as_ref().map(|script| script.judged));
+        for armed in put_off {
+            self.failures.extend(armed.run_script(&mut self.lua, now, &mut self.fired));
+        }
         for armed in &mut self.armed {
-            if armed.due.is_some_and(|due| due <= now) {
+            if is_due(armed) {
                 armed.work_out(now, &mut self.fired);
             }
             armed.fire_if_due(now, &mut self.fired);

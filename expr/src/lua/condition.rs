@@ -58,7 +58,11 @@ pub(crate) fn check_condition(code: &str) -> Result<String, SyntaxError> {
     match locate(&expression) {
         Ok(()) if code.trim().is_empty() => Err(SyntaxError::new(code, 0, "it is empty")),
         Ok(()) => Ok(expression),
-        Err(_) if code.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == "return") => {
+        Err(_)
+            if code
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .any(|word| word == "return") =>
+        {
             locate(code).map(|()| code.into())
         }
         Err(error) => {
@@ -114,7 +118,11 @@ impl Condition {
             Ok(value)
         };
         let call = || Ok(!matches!(self.code.call(())?, Value::Nil | Value::Boolean(false)));
-        match self.sandbox.run(&[&|name| noted(latest(name)), &|name| noted(recent(name))], steps, call) {
+        match self.sandbox.run(
+            &[&|name| noted(latest(name)), &|name| noted(recent(name))],
+            steps,
+            call,
+        ) {
             Ok(true) => Ok(Verdict::True),
             Err(failure) if failure.is_of_limit || !lacks.get() => Err(failure),
             _ => Ok(if lacks.get() { Verdict::Waiting } else { Verdict::False }),

@@ -34,7 +34,8 @@ impl Console {
         if let Err(error) = locate(&entry) {
             let offset = as_expression.offset.saturating_sub("return ".len());
             let is_at_end = error.is_at_end || as_expression.is_at_end;
-            let further = (offset > error.offset).then(|| SyntaxError::new(&entry, offset, &as_expression.cause));
+            let further = (offset > error.offset)
+                .then(|| SyntaxError::new(&entry, offset, &as_expression.cause));
             let mut error = further.unwrap_or(error);
             error.is_at_end = is_at_end;
             return Err(error);
@@ -54,10 +55,11 @@ impl Console {
     ) -> Result<(), Failure> {
         self.sandbox.run(&[], &mut 0, || {
             self.sandbox.lua.scope(|scope| {
-                let host = scope.create_function_mut(|_, (name, given): (String, Variadic<Datum>)| {
-                    let answer = host(&name, given.into()).map_err(Error::runtime)?;
-                    Ok(Variadic::from_iter(Some(answer).filter(|answer| *answer != Datum::Nil)))
-                })?;
+                let host =
+                    scope.create_function_mut(|_, (name, given): (String, Variadic<Datum>)| {
+                        let answer = host(&name, given.into()).map_err(Error::runtime)?;
+                        Ok(Variadic::from_iter(Some(answer).filter(|answer| *answer != Datum::Nil)))
+                    })?;
                 self.evaluate.call::<MultiValue>((host, self.sandbox.compile(chunk)?)).map(drop)
             })
         })

@@ -59,7 +59,9 @@ fn read(value: Value, depth: usize) -> Result<Datum> {
         Value::Number(number) => return Ok(Datum::Real(number)),
         Value::String(text) => return Ok(Datum::Text(text.to_string_lossy())),
         Value::Table(table) if depth < DEEPEST => table,
-        Value::Table(_) => return Err(Error::runtime("a table is nested too deeply, or in itself")),
+        Value::Table(_) => {
+            return Err(Error::runtime("a table is nested too deeply, or in itself"));
+        }
         other => return Err(Error::runtime(format!("a {} is no data", other.type_name()))),
     };
     let (mut items, mut fields) = (Vec::new(), Vec::new());

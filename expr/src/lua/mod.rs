@@ -13,8 +13,8 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use condition::{check_condition, condition_length};
 pub use condition::{Condition, Verdict};
+pub(crate) use condition::{check_condition, condition_length};
 pub use console::Console;
 pub use datum::Datum;
 pub use meter::interruption;

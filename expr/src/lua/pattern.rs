@@ -180,10 +180,18 @@ impl Matcher<'_> {
         Ok(end.map(|end| at + end + 2))
     }
 
-    fn repeat(&mut self, class: Class, mark: u8, at: usize, then: &[Item]) -> Result<Option<usize>> {
+    fn repeat(
+        &mut self,
+        class: Class,
+        mark: u8,
+        at: usize,
+        then: &[Item],
+    ) -> Result<Option<usize>> {
         let mut reach = at;
         loop {
-            if mark == b'-' && let Some(end) = self.end_of(then, reach)? {
+            if mark == b'-'
+                && let Some(end) = self.end_of(then, reach)?
+            {
                 return Ok(Some(end));
             } else if (mark == b'?' && reach > at) || !self.has(class, reach)? {
                 break;
@@ -205,7 +213,9 @@ impl Matcher<'_> {
             self.count(1)?;
             let next = match item {
                 Item::One(class) => self.has(class, at)?.then_some(at + 1),
-                Item::Repeat(class, mark) => return self.repeat(class, mark, at, &items[index + 1..]),
+                Item::Repeat(class, mark) => {
+                    return self.repeat(class, mark, at, &items[index + 1..]);
+                }
                 Item::Open(capture) => {
                     self.captures[capture].start = at;
                     Some(at)

@@ -96,7 +96,8 @@ impl Sandbox {
 
     fn furnish(&self) -> mlua::Result<()> {
         let lua = &self.lua;
-        self.library(include_str!("library.lua"))?.call::<()>(lua.create_function(pattern::search)?)?;
+        self.library(include_str!("library.lua"))?
+            .call::<()>(lua.create_function(pattern::search)?)?;
         // Each traceback would search it, and through it all of a script's globals.
         lua.set_named_registry_value("_LOADED", lua.create_table()?)?;
         lua.set_memory_limit(self.limits.bytes).map(drop)

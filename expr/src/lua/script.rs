@@ -55,7 +55,12 @@ impl Loaded {
     }
 
     /// A number of seconds, or a text such as `"5m"`.
-    fn duration(&self, name: &str, usual: Nanos, range: RangeInclusive<Nanos>) -> Result<Nanos, Failure> {
+    fn duration(
+        &self,
+        name: &str,
+        usual: Nanos,
+        range: RangeInclusive<Nanos>,
+    ) -> Result<Nanos, Failure> {
         let time = match self.setting(name)? {
             Datum::Nil => Some(usual),
             Datum::Integer(whole) => whole.checked_mul(SECOND),
@@ -98,13 +103,17 @@ fn published(name: &str, result: Datum) -> Result<Vec<(String, Attribute)>, Fail
     let (mut values, mut bytes) = (Vec::new(), 0);
     for (name, datum) in fields {
         if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-            return Err("the keys that it returns may have only letters, digits and _".to_owned().into());
+            return Err("the keys that it returns may have only letters, digits and _"
+                .to_owned()
+                .into());
         }
         bytes += name.len();
         values.extend(attribute(datum, &mut bytes)?.map(|value| (name, value)));
     }
     if values.len() > MOST_VALUES || bytes > VALUE_BYTES {
-        return Err(format!("it returned more than {MOST_VALUES} values or {VALUE_BYTES} bytes").into());
+        return Err(
+            format!("it returned more than {MOST_VALUES} values or {VALUE_BYTES} bytes").into()
+        );
     }
     Ok(values)
 }
@@ -188,7 +197,12 @@ impl Policy {
     }
 
     /// `None` rules the node out.
-    pub fn rank(&self, node: &dyn Ad, job: &dyn Ad, steps: &mut u64) -> Result<Option<f64>, Failure> {
+    pub fn rank(
+        &self,
+        node: &dyn Ad,
+        job: &dyn Ad,
+        steps: &mut u64,
+    ) -> Result<Option<f64>, Failure> {
         let Loaded { sandbox, entry, ads } = &self.0;
         let sources: [Source; 2] = [&attributes_of(node), &attributes_of(job)];
         sandbox.run(&sources, steps, || match entry.call((&ads[0], &ads[1]))? {
@@ -198,7 +212,11 @@ impl Policy {
             // The sum of several must be a number too.
             Value::Number(number) if !number.is_nan() => Ok(Some(number.clamp(-1e300, 1e300))),
             other => {
-                let what = if other.is_number() { "NaN".into() } else { format!("a {}", other.type_name()) };
+                let what = if other.is_number() {
+                    "NaN".into()
+                } else {
+                    format!("a {}", other.type_name())
+                };
                 Err(Error::runtime(format!("`rank` must return a number or false, not {what}")))
             }
         })

@@ -49,7 +49,8 @@ pub(super) fn clean(source: &str) -> String {
 
 /// Lua's complaint, and how far it had read. It is given `stride` bytes at a time.
 fn parse(code: &str, stride: usize) -> mlua::Result<Option<(String, usize)>> {
-    let (lua, read) = (Lua::new_with(StdLib::NONE, LuaOptions::new())?, Arc::new(AtomicUsize::new(0)));
+    let (lua, read) =
+        (Lua::new_with(StdLib::NONE, LuaOptions::new())?, Arc::new(AtomicUsize::new(0)));
     let (bytes, position) = (code.as_bytes().to_vec(), read.clone());
     let reader = lua.create_function(move |lua, ()| {
         let from = position.fetch_add(stride, Ordering::Relaxed).min(bytes.len());
@@ -64,7 +65,8 @@ fn parse(code: &str, stride: usize) -> mlua::Result<Option<(String, usize)>> {
 
 /// Lua names no column. But it reads only just past the token that it stops at, and names that.
 pub(super) fn locate(code: &str) -> Result<(), SyntaxError> {
-    let found = parse(code, SOURCE_BYTES).and_then(|found| found.map_or(Ok(None), |_| parse(code, 1)));
+    let found =
+        parse(code, SOURCE_BYTES).and_then(|found| found.map_or(Ok(None), |_| parse(code, 1)));
     let Some((complaint, read)) = found.unwrap_or_else(|error| Some((error.to_string(), 0))) else {
         return Ok(());
     };
@@ -81,18 +83,23 @@ pub(super) fn locate(code: &str) -> Result<(), SyntaxError> {
     };
     let token = token.strip_suffix('\'').unwrap_or(token);
     // A byte that it cannot print is the last but one that it read.
-    let unprintable = token.starts_with("<\\").then(|| {
-        read.rfind(|c: char| !c.is_ascii_graphic() && !c.is_ascii_whitespace())
-    });
+    let unprintable = token
+        .starts_with("<\\")
+        .then(|| read.rfind(|c: char| !c.is_ascii_graphic() && !c.is_ascii_whitespace()));
     // It has read one character more, which may be the same. It shows a string without its escapes.
     let but_last = &read[..read.floor_char_boundary(read.len().saturating_sub(1))];
     let offset = (unprintable.flatten())
-        .or_else(|| (read.len() < code.len() && but_last.ends_with(token)).then(|| but_last.len() - token.len()))
+        .or_else(|| {
+            (read.len() < code.len() && but_last.ends_with(token))
+                .then(|| but_last.len() - token.len())
+        })
         .or_else(|| read.rfind(token))
         .unwrap_or(last.saturating_sub(1));
     let token = match unprintable {
         Some(_) => code[code.floor_char_boundary(offset)..].chars().take(1).collect(),
-        None => token.lines().next().unwrap_or_default().chars().take(TOKEN_SHOWN).collect::<String>(),
+        None => {
+            token.lines().next().unwrap_or_default().chars().take(TOKEN_SHOWN).collect::<String>()
+        }
     };
     Err(SyntaxError::new(code, offset, &format!("{cause} near '{token}'")))
 }

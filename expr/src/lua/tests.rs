@@ -64,14 +64,18 @@ fn slow_steps_and_memory_have_limits_too() {
 #[test]
 fn nothing_leads_out_and_errors_name_their_line() {
     let sandbox = sandbox(50_000, 60_000);
-    let outside = "error(tostring(io or os or package or require or debug or load or loadfile or dofile
+    let outside =
+        "error(tostring(io or os or package or require or debug or load or loadfile or dofile
         or coroutine or collectgarbage or string.dump or print or getmetatable('')), 0)";
     for (code, expected) in [
         (outside, "line 1: false"),
         ("\nsetmetatable({}, {__gc = true})", "line 2: __gc is not allowed"),
         ("\n\nerror('one\\ntwo')", "line 3: one two"),
         ("\nlocal _ = ('a'):find('[a')", "line 2: malformed pattern (missing ']')"),
-        ("\nstring.match(nil, '')", "line 2: bad argument #1 to 'match' (string expected, got nil)"),
+        (
+            "\nstring.match(nil, '')",
+            "line 2: bad argument #1 to 'match' (string expected, got nil)",
+        ),
     ] {
         assert_eq!(failure(&sandbox, code), expected);
     }
@@ -117,7 +121,10 @@ fn malformed_code_is_refused_with_line_and_column() {
         ("if x != 1 then end", "line 1, column 6: 'then' expected near '!'"),
         ("x = “a”", "line 1, column 5: unexpected symbol near '“'"),
         ("x = 'open\ny = 1", "line 1, column 5: unfinished string near ''open'"),
-        ("function f()\n  return 1\n", "line 2, column 11: 'end' expected (to close 'function' at line 1) near <eof>"),
+        (
+            "function f()\n  return 1\n",
+            "line 2, column 11: 'end' expected (to close 'function' at line 1) near <eof>",
+        ),
     ] {
         assert_eq!(check(source).unwrap_err().to_string(), expected);
     }
