@@ -234,9 +234,7 @@ impl Session {
                 Some(Event::Gesture(Gesture::Resize)) => line.resize(screen.size()),
                 // The unit that has the keyboard may end before the others.
                 Some(Event::Typed(bytes, _)) if screen.is_raw() && line.is_unheard() => {
-                    if bytes.contains(&CTRL_C) {
-                        line.interrupt();
-                    }
+                    bytes.contains(&CTRL_C).then(|| line.interrupt());
                 }
                 Some(Event::Typed(bytes, answer)) => line.type_in(bytes, answer),
                 Some(Event::EndOfInput) => line.end_input(),

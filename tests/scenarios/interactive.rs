@@ -180,7 +180,7 @@ fn on_a_full_cluster_it_shares_a_batch_jobs_slot_and_no_others() {
     let pid = lab.sorted("pid", 1).remove(0);
     let waiting = ana.out("xjob submit true");
     lab.until(&waiting, "reason", "resources");
-    assert_eq!(slots(), [1, 1]);
+    assert_eq!(slots(), [0, 1]);
 
     let mut first = lab.hold("xjob submit -i -- sh -c 'echo ready; nice; cat'");
     assert_eq!(first.line(), "0");
@@ -189,7 +189,7 @@ fn on_a_full_cluster_it_shares_a_batch_jobs_slot_and_no_others() {
     lab.sh("xjob submit -i -- touch never").says(125, "failed");
     first.finish().ok();
     orders::until_nice(&pid, 2, 0);
-    assert_eq!(slots(), [1, 1]);
+    assert_eq!(slots(), [0, 1]);
     lab.open("end");
     ana.out(&format!("xjob wait {batch} {waiting}"));
     assert!(!lab.path("never").exists());

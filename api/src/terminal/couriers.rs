@@ -18,6 +18,8 @@ use crate::follow::Follower;
 
 const WAIT: Duration = Duration::from_secs(3600);
 
+type Work = Box<dyn FnOnce(&Service, &Sender<Event>) -> Result<()> + Send>;
+
 enum Errand {
     Send(Record),
     /// To answer when all before it is in the log.
@@ -50,17 +52,16 @@ impl Couriers {
         events: &Sender<Event>,
     ) -> Result<Self> {
         let service = Arc::new(Outage::ride_any(|| Service::open(service.location().clone()))?);
-        let spawn =
-            |name: &str, work: Box<dyn FnOnce(&Service, &Sender<Event>) -> Result<()> + Send>| {
-                let (service, events) = (service.clone(), events.clone());
-                let work = move || {
-                    work(&service, &events).map_err(|error| _ = events.send(Event::Failed(error)))
-                };
-                std::thread::Builder::new()
-                    .name(name.into())
-                    .spawn(work)
-                    .context("cannot start a thread")
+        let spawn = |name: &str, work: Work| {
+            let (service, events) = (service.clone(), events.clone());
+            let work = move || {
+                work(&service, &events).map_err(|error| _ = events.send(Event::Failed(error)))
             };
+            std::thread::Builder::new()
+                .name(name.into())
+                .spawn(work)
+                .context("cannot start a thread")
+        };
         let ((errands, to_do), client) = (channel(), fastrand::u64(1..));
         let (job, unit, is_showing) = (target.job(), target.only(), Arc::<AtomicBool>::default());
         let filter = Filter { unit, ..Filter::job(Stream::Output, job).about(Topic::Unit) };

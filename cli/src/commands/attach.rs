@@ -89,7 +89,10 @@ fn conclude(job: &JobState, quiet: bool) -> i32 {
     let (status, view) = (job.status(xjob_node::now()), JobView::of_events(job));
     let is_plain =
         status.state == State::Done || matches!(status.reason, Some(Reason::Exit | Reason::Signal));
-    if view.detail.is_some() || !(is_plain || quiet) {
+    // A supervisor says that on the job's stderr.
+    let mut errors = view.units.iter().flatten().flat_map(|unit| &unit.error);
+    let is_news = view.detail.as_ref().is_some_and(|detail| !errors.any(|error| error == detail));
+    if is_news || !(is_plain || quiet) {
         let detail = view.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
         complain(&format!(
             "{}: {}{detail}",

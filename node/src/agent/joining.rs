@@ -143,7 +143,7 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
     unstarted.into_iter().for_each(|key| agent.refuse(key, "its agent was restarted", true));
     agent.join();
     spawn("orders", move || orders.run(log))?;
-    spawn("signals", move || _ = stop.wait().map(|_| events.send(Event::Stop)))?;
+    spawn("signals", move || _ = stop.wait().map(|_| _ = events.send(Event::Stop)))?;
     joined();
     agent.run(&inbox).map(|()| agent.leave())
 }

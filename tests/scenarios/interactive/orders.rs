@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use xjob_schemas::*;
 use xjob_store::{Location, Position, Record};
 
-use crate::site::{Daemon, is_alive};
+use crate::site::{Daemon, Site, is_alive};
 use crate::world::{Log, World, wait_for};
 
 const AGENT: &str =
@@ -49,7 +49,7 @@ impl Desk {
     }
 
     fn launch(&self, command: &str, slot: Slot, prepare: bool) -> JobId {
-        let job = self.world.submit(&format!("-- {command}")).parse().unwrap();
+        let job = self.world.submit(command).parse().unwrap();
         let Body::JobSubmitted(spec) = self.until(job, "job_submitted") else { unreachable!() };
         let Body::NodeJoined(node) = self.until(node_id("n1"), "node_joined") else {
             unreachable!()
@@ -152,6 +152,18 @@ fn an_evicted_unit_is_warned_and_then_killed() {
     assert!(is_alive(child));
     desk.order(Body::JobOrdered { job: slow, verb: Verb::Cancel });
     assert_eq!(desk.cancelled_with(slow), Some(Exit::Signal(libc::SIGTERM)));
+}
+
+#[test]
+fn a_warning_reaches_the_command_under_a_launcher() {
+    let site = Site::new(World::new(Log::JetStream), "", &["--cpus 1"; 2]);
+    let script = r#"trap "echo >warned; exit" USR1; echo >>starts; until [ -e warned -o ! -e $HOME ]; do sleep 0.05; done"#;
+    site.submit(&format!(
+        "--mpi plain --while true --warn-signal USR1 --grace 1h -- sh -c '{script}'"
+    ));
+    site.sorted("starts", 1);
+    site.sh("xjob migrate last && timeout 80 xjob wait last").ok();
+    assert!(site.path("warned").exists() && site.read("starts") == "\n\n");
 }
 
 #[test]
