@@ -20,10 +20,12 @@ const SHARE: Row = [404, 403, 403, 200, 200, 403];
 const PERSON: Row = [200, 200, 200, 200, 200, 403];
 const ONESELF: Row = [403, 403, 403, 200, 200, 403];
 const ADMIN: Row = [403, 403, 403, 403, 200, 403];
+const RESERVER: Row = [403, 403, 403, 200, 200, 200];
 const HERS: Row = [404, 404, 404, 200, 404, 403];
 
 const FRESH: &str = "share $(xjob submit --after held -- true)";
 const ENDED: &str = "share $(xjob submit --wait -- true)";
+const RESERVED: &str = "xjob reserve release r 2>/dev/null; xjob reserve create --name r --time 1h";
 const METRIC: &str = "xjob metric set m 1 --job held && xjob metric buffer m --reader r --job held";
 
 /// A request, its body, what the owner does before each try, and who gets what. `{job}` is the job that
@@ -46,6 +48,10 @@ const TABLE: &[(&str, &str, &str, Row)] = &[
     ("POST /v1/jobs/{new}/cancel", "", FRESH, CONTROL),
     ("POST /v1/jobs/{job}/suspend", "", "", CONTROL),
     ("POST /v1/jobs/{job}/resume", "", "", CONTROL),
+    ("POST /v1/jobs/{new}/hold", "", FRESH, CONTROL),
+    ("POST /v1/jobs/{new}/release", "", "share $(xjob submit --hold --after held -- true)", CONTROL),
+    ("POST /v1/jobs/{job}/migrate", "{}", "", [404, 403, 409, 409, 409, 409]),
+    ("GET /v1/jobs/{job}/why", "", "", READ),
     ("POST /v1/jobs/{new}/rerun", "{}", ENDED, CONTROL),
     ("POST /v1/jobs/{job}/signal", r#"{"signal": "CONT"}"#, "", CONTROL),
     ("POST /v1/jobs/{job}/spawn", r#"{"command": ["true"]}"#, "", OWN),
@@ -68,6 +74,15 @@ const TABLE: &[(&str, &str, &str, Row)] = &[
     ("DELETE /v1/jobs/{job}/rules/{rule}", "", "xjob rule add held 'm > 98 => exec true'", OWN),
     ("GET /v1/compare?first={job}&second={job}", "", "", READ),
     ("GET /v1/usage", "", "", ANYONE),
+    ("GET /v1/reservations", "", "", ANYONE),
+    ("POST /v1/reservations", r#"{"user": "owner", "duration_s": 0.001}"#, "", RESERVER),
+    ("GET /v1/reservations/{id}", "", RESERVED, ANYONE),
+    ("POST /v1/reservations/{id}/grow", r#"{"duration_s": 1}"#, RESERVED, RESERVER),
+    ("POST /v1/reservations/{id}/shrink", r#"{"duration_s": 1}"#, RESERVED, RESERVER),
+    ("DELETE /v1/reservations/{id}", "", RESERVED, RESERVER),
+    ("GET /v1/limits", "", "", ANYONE),
+    ("PUT /v1/limits", "{}", "", ADMIN),
+    ("PUT /v1/users/owner/limits", "{}", "", ADMIN),
     ("GET /v1/nodes", "", "", ANYONE),
     ("POST /v1/nodes/n1/drain", "", "", ADMIN),
     ("POST /v1/nodes/n1/resume", "", "", ADMIN),

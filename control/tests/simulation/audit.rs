@@ -146,8 +146,9 @@ impl Audit {
             assert!(old.released && !old.cancelled && !old.suspended && !old.held);
             let slots: HashSet<_> = plan.live.values().map(|placed| placed.slot.id).collect();
             assert!(slots.len() as u32 <= plan.spec.concurrency.unwrap_or(u32::MAX));
-            let nodes: HashSet<_> = plan.live.values().map(|placed| &placed.node).collect();
-            assert!(!plan.spec.main.one_per_node || nodes.len() == plan.live.len());
+            let main = plan.live.values().filter(|placed| placed.rank < plan.spec.main.count);
+            let nodes: HashSet<_> = main.clone().map(|placed| &placed.node).collect();
+            assert!(!plan.spec.main.one_per_node || nodes.len() == main.count());
             self.check_room(&placement.node);
         }
         if let (Body::JobReleased { failure: None }, true) = (&message.body, is_new) {

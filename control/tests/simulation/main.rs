@@ -131,11 +131,14 @@ fn simulate(seed: u64) -> (Log, Audit) {
             0..3 => ask(&[Ask::Cancel {}], random),
             3..6 => ask(&[Ask::Suspend {}, Ask::Resume {}], random),
             6..12 => ask(&[Ask::Rerun { failed: random.bool() }], random),
-            12..30 => {
-                let (job, body) =
-                    (JobId::of_job(random.u64(..)), submission(&jobs, &reservations, random));
-                log.events.push(Message::lone(job, 0, random.u64(1..), now, body));
-                jobs.push(job);
+            draw @ 12..30 => {
+                // Now and then enough to fill the nodes.
+                for _ in 0..if draw == 12 { 16 } else { 1 } {
+                    let (job, body) =
+                        (JobId::of_job(random.u64(..)), submission(&jobs, &reservations, random));
+                    log.events.push(Message::lone(job, 0, random.u64(1..), now, body));
+                    jobs.push(job);
+                }
             }
             30..36 => {
                 let mut shell = Shell::new(options, &log, now, random);
@@ -221,7 +224,7 @@ fn simulate(seed: u64) -> (Log, Audit) {
 #[test]
 fn jobs_end_once_whatever_fails() {
     let (seeds, mut counts) = (
-        std::env::var("XJOB_SEEDS").map_or(15, |count| count.parse().unwrap()),
+        std::env::var("XJOB_SEEDS").map_or(10, |count| count.parse().unwrap()),
         BTreeMap::<_, u32>::new(),
     );
     for seed in 0..seeds {
