@@ -5,6 +5,7 @@
 mod custom;
 mod directory;
 mod job;
+mod params;
 mod plan;
 mod scripts;
 mod sequence;
@@ -15,6 +16,7 @@ pub mod watch;
 
 pub use directory::Directory;
 pub use job::{Ending, JobState, Retired, RuleState, SNAPSHOT_VERSION, UnitState};
+pub use params::Params;
 pub use plan::{Gang, MOST_RANKS, Placed, Plan};
 pub use scripts::*;
 pub use sequence::Sequence;

@@ -174,6 +174,7 @@ pub(crate) fn details(message: &Message) -> Value {
         Body::UnitsPlaced(placement) => {
             json!({"node": placement.node, "units": placement.attempts.iter().map(|attempt| attempt.unit).collect::<Vec<_>>()})
         }
+        Body::UnitNoted(note) => json!({"note": note.name()}),
         Body::JobRecalled { cause } => json!({"cause": cause}),
         Body::JobAbandoned { obstacle, detail } => json!({"reason": obstacle, "detail": detail}),
         Body::UnitEvicted { cause, fate } => json!({"cause": cause, "fate": fate}),

@@ -84,6 +84,8 @@ pub(crate) struct Supervisor<'a> {
     /// When to send which signal to every process.
     killing: Option<(Nanos, Signal)>,
     cancelled: bool,
+    /// Only the first process knows that the unit is to move. The others are ended when it has.
+    warned_first: bool,
     /// On request, not by job control.
     suspended: bool,
     afterwards: Option<Afterwards>,
@@ -104,6 +106,7 @@ impl<'a> Supervisor<'a> {
             child_stopped: false,
             killing: None,
             cancelled: false,
+            warned_first: false,
             suspended: false,
             afterwards: None,
         }
@@ -181,7 +184,6 @@ impl<'a> Supervisor<'a> {
                     self.cancelled = true;
                 }
                 Order::Evict { signal, grace } => self.evict(now, signal, grace),
-
                 Order::Suspend(suspended) => self.set_suspended(now, suspended),
                 Order::Interval(interval) => (self.interval, self.next_sample) = (interval, now),
             }
@@ -221,6 +223,7 @@ impl<'a> Supervisor<'a> {
             self.parts.collector.signal_all(signal, false);
         } else {
             self.parts.collector.signal_first(signal);
+            self.warned_first = true;
         }
         self.cancelled = true;
         self.killing.get_or_insert((now.saturating_add(grace), Signal::SIGKILL));
@@ -391,6 +394,9 @@ impl<'a> Supervisor<'a> {
                 Notice::Stopped => self.child_stopped = true,
                 Notice::Continued => self.child_stopped = false,
                 Notice::Ended(exit) => {
+                    if self.warned_first {
+                        self.begin_to_end(now, Signal::SIGTERM);
+                    }
                     let until = match self.run.leftover {
                         _ if self.is_ending() => {
                             let kill = self.killing.map_or(now, |(time, _)| time);

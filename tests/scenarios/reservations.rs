@@ -78,7 +78,9 @@ fn a_future_one_is_backfilled_and_ends_its_jobs(world: World) {
     let [endless, long, inside] = ["", "--time 61m", "--reservation later"]
         .map(|flags| site.submit(&format!("{flags} -- true")));
     site.submit("--wait --time 50m -- true");
-    [&endless, &long].map(|job| site.until(job, "reason", "resources"));
+    for job in [endless, long] {
+        site.until(&job, "reason", "resources");
+    }
     assert!(
         site.until(&inside, "reason", "reservation")["detail"]
             .as_str()

@@ -85,6 +85,7 @@ fn describe(body: &Body) -> String {
         | Body::UnitRefused { cause, .. }
         | Body::JobRecalled { cause }
         | Body::UnitEvicted { cause, .. } => cause.clone(),
+        Body::UnitNoted(note) => note.name().into(),
         Body::CpusLent { node, cpus } => {
             format!("{} on {node}", text::count((*cpus).into(), "CPU", "CPUs"))
         }
