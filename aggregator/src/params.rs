@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use xjob_schemas::{Body, Message, WriterId};
+use xjob_schemas::{Body, Filter, JobId, Message, Stream, Topic, WriterId};
 
 /// How many writers are remembered, so that an event which is in the log twice counts once.
 const WRITERS_KEPT: usize = 256;
@@ -16,6 +16,10 @@ pub struct Params {
 impl Params {
     pub const MOST: usize = 256;
     pub const VALUE_BYTES: usize = 1024;
+
+    pub fn filter(job: JobId) -> Filter {
+        Filter::unit(Stream::Events, job, 0).about(Topic::Param)
+    }
 
     /// The error is the cause.
     pub fn check(name: &str, value: Option<&str>) -> Result<(), String> {

@@ -183,6 +183,21 @@ impl Server {
         self.call("POST", &path(job, "/cancel"), None)
     }
 
+    pub fn params(&self, job: &str) -> Result<BTreeMap<String, String>, Error> {
+        #[derive(Deserialize)]
+        struct Params {
+            params: BTreeMap<String, String>,
+        }
+        self.call("GET", &path(job, "/params"), None).map(|Params { params }| params)
+    }
+
+    /// Gives the job's applications a named value. No value takes it away.
+    pub fn set_param(&self, job: &str, name: &str, value: Option<&str>) -> Result<(), Error> {
+        let body = value.map(|value| serde_json::json!({"value": value}));
+        let method = if body.is_some() { "PUT" } else { "DELETE" };
+        self.call(method, &path(job, &format!("/params/{}", escaped(name))), body.as_ref())
+    }
+
     /// From the first, or after a [`Stream::position`], until the job ends.
     pub fn events(&self, job: &str, after: Option<&str>) -> Result<Stream<Event>, Error> {
         self.stream(job, "/events", after)

@@ -7,7 +7,7 @@ module xjob
   private
 
   public :: xjob_metric, xjob_declare, xjob_push, xjob_region_begin, xjob_region_end
-  public :: xjob_in_job, xjob_dropped
+  public :: xjob_in_job, xjob_dropped, xjob_param, xjob_change, xjob_next_change
 
   integer, parameter, public :: XJOB_GAUGE = 1, XJOB_COUNTER = 2, XJOB_HISTOGRAM = 3, &
     XJOB_INTEGER = 4, XJOB_FLAG = 5, XJOB_TIMESTAMP = 6, XJOB_TEXT = 7
@@ -23,6 +23,21 @@ module xjob
     ! Gauges, counters and histograms take real numbers, so an integer is converted for them.
     logical :: takes_reals = .false.
   end type
+
+  type, bind(c) :: raw_change
+    character(kind=c_char) :: name(129), value(1025)
+    logical(c_bool) :: is_set
+  end type
+
+  type :: xjob_change
+    character(:), allocatable :: name, value
+    logical :: is_set = .false.
+  end type
+
+  ! xjob_param(name, otherwise) has the type of its second argument.
+  interface xjob_param
+    module procedure param_double, param_float, param_int64, param_int32, param_logical, param_text
+  end interface
 
   interface xjob_push
     module procedure push_double, push_float, push_int64, push_int32, push_logical, push_text
@@ -68,6 +83,37 @@ module xjob
 
     integer(c_int64_t) function xjob_dropped() bind(c, name="xjob_dropped")
       import
+    end function
+
+    real(c_double) function c_param(name, otherwise) bind(c, name="xjob_param")
+      import
+      character(kind=c_char), intent(in) :: name(*)
+      real(c_double), value :: otherwise
+    end function
+
+    integer(c_int64_t) function c_param_integer(name, otherwise) bind(c, name="xjob_param_integer")
+      import
+      character(kind=c_char), intent(in) :: name(*)
+      integer(c_int64_t), value :: otherwise
+    end function
+
+    logical(c_bool) function c_param_flag(name, otherwise) bind(c, name="xjob_param_flag")
+      import
+      character(kind=c_char), intent(in) :: name(*)
+      logical(c_bool), value :: otherwise
+    end function
+
+    logical(c_bool) function c_param_text(name, value, size) bind(c, name="xjob_param_text")
+      import
+      character(kind=c_char), intent(in) :: name(*)
+      character(kind=c_char), intent(out) :: value(*)
+      integer(c_size_t), value :: size
+    end function
+
+    logical(c_bool) function c_next_change(change, timeout_s) bind(c, name="xjob_next_change")
+      import
+      type(raw_change), intent(out) :: change
+      real(c_double), value :: timeout_s
     end function
   end interface
 
@@ -140,5 +186,71 @@ contains
     character(*), intent(in) :: name
     call c_region_begin(trim(name)//c_null_char)
   end subroutine
+
+  real(c_double) function param_double(name, otherwise)
+    character(*), intent(in) :: name
+    real(c_double), intent(in) :: otherwise
+    param_double = c_param(trim(name)//c_null_char, otherwise)
+  end function
+
+  real(c_float) function param_float(name, otherwise)
+    character(*), intent(in) :: name
+    real(c_float), intent(in) :: otherwise
+    param_float = real(param_double(name, real(otherwise, c_double)), c_float)
+  end function
+
+  integer(c_int64_t) function param_int64(name, otherwise)
+    character(*), intent(in) :: name
+    integer(c_int64_t), intent(in) :: otherwise
+    param_int64 = c_param_integer(trim(name)//c_null_char, otherwise)
+  end function
+
+  integer(c_int32_t) function param_int32(name, otherwise)
+    character(*), intent(in) :: name
+    integer(c_int32_t), intent(in) :: otherwise
+    integer(c_int64_t) :: wide
+    wide = param_int64(name, int(otherwise, c_int64_t))
+    param_int32 = otherwise
+    if (wide >= -huge(otherwise) .and. wide <= huge(otherwise)) param_int32 = int(wide, c_int32_t)
+  end function
+
+  logical function param_logical(name, otherwise)
+    character(*), intent(in) :: name
+    logical, intent(in) :: otherwise
+    param_logical = c_param_flag(trim(name)//c_null_char, logical(otherwise, c_bool))
+  end function
+
+  function param_text(name, otherwise) result(value)
+    character(*), intent(in) :: name, otherwise
+    character(:), allocatable :: value
+    character(kind=c_char) :: bytes(1025)
+    value = otherwise
+    if (c_param_text(trim(name)//c_null_char, bytes, size(bytes, kind=c_size_t))) value = from_c(bytes)
+  end function
+
+  ! With no timeout it polls.
+  logical function xjob_next_change(change, timeout_s)
+    type(xjob_change), intent(out) :: change
+    real(c_double), intent(in), optional :: timeout_s
+    type(raw_change) :: raw
+    real(c_double) :: given_timeout
+    given_timeout = 0
+    if (present(timeout_s)) given_timeout = timeout_s
+    xjob_next_change = c_next_change(raw, given_timeout)
+    if (.not. xjob_next_change) return
+    change%name = from_c(raw%name)
+    change%value = from_c(raw%value)
+    change%is_set = raw%is_set
+  end function
+
+  function from_c(bytes) result(text)
+    character(kind=c_char), intent(in) :: bytes(:)
+    character(:), allocatable :: text
+    integer :: length
+    do length = 0, size(bytes) - 1
+      if (bytes(length + 1) == c_null_char) exit
+    end do
+    text = transfer(bytes(:length), repeat(" ", length))
+  end function
 
 end module

@@ -112,12 +112,33 @@ static void flood(void) {
     _exit(write(1, line, sprintf(line, "%lu\n", (unsigned long)xjob_dropped())) < 0);
 }
 
+static void params(void) {
+    char mode[6] = "plain";
+    xjob_param_text("mode", mode, sizeof mode);
+    printf("%g %ld %d %s\n", xjob_param("rate", 0.5), (long)xjob_param_integer("rate", -1), xjob_param_flag("fast", false), mode);
+}
+
+/* A child that was forked after the first read prints each change, until "stop" is set. */
+static void changes(void) {
+    xjob_change change;
+    xjob_param("rate", 0);
+    if (fork()) exit(wait(NULL) < 0);
+    setlinebuf(stdout);
+    while (xjob_next_change(&change, 0)) printf("was %s=%s\n", change.name, change.value);
+    puts("ready");
+    while (xjob_next_change(&change, 90) && strcmp(change.name, "stop"))
+        printf("%s=%s\n", change.name, change.is_set ? change.value : "(unset)");
+    params();
+}
+
 int main(int count, char **words) {
     const char *mode = count > 1 ? words[1] : "";
     if (!strcmp(mode, "crowd")) crowd();
     else if (!strcmp(mode, "bad")) bad();
     else if (!strcmp(mode, "series")) series();
     else if (!strcmp(mode, "scribble")) scribble(atoi(words[2]));
+    else if (!strcmp(mode, "params")) params();
+    else if (!strcmp(mode, "changes")) changes();
     else if (!strcmp(mode, "flood")) flood();
     else if (!strcmp(mode, "die")) {
         setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});

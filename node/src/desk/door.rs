@@ -3,18 +3,18 @@
 //! Each connection carries one message, whose first byte says what it is. The socket is abstract,
 //! so anyone on the host can connect, and the kernel's word on the peer decides what is taken.
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::{
-    self, AddressFamily, Backlog, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr,
-    sockopt,
+    self, AddressFamily, Backlog, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag,
+    SockType, UnixAddr, sockopt,
 };
 use nix::sys::time::TimeVal;
-use xjob::wire::{BELL, HELLO};
+use xjob::wire::{BELL, HELLO, PARAMS};
 use xjob_schemas::{Reply, Request, socket_name};
 use xjob_store::SpoolName;
 
@@ -35,6 +35,11 @@ pub(super) enum Visitor {
         trusted: bool,
         memory: OwnedFd,
     },
+    Params {
+        pid: u32,
+        trusted: bool,
+        caller: Caller,
+    },
     Request {
         request: Request,
         caller: Caller,
@@ -50,6 +55,18 @@ impl Caller {
             waiter.settle(Duration::from_millis(500));
             self.reply(&reply);
         });
+    }
+
+    pub(super) fn hand(&self, memory: &OwnedFd) {
+        let (data, files) = ([IoSlice::new(&[PARAMS])], [memory.as_raw_fd()]);
+        let control = [ControlMessage::ScmRights(&files)];
+        let _ = socket::sendmsg::<()>(
+            self.0.as_raw_fd(),
+            &data,
+            &control,
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        );
     }
 
     fn reply(&self, reply: &Reply) {
@@ -134,6 +151,7 @@ fn visitor(connection: OwnedFd, message: &[u8], memory: Option<OwnedFd>) -> Opti
     match message.split_first()? {
         (&BELL, _) => Some(Visitor::Bell),
         (&HELLO, _) => Some(Visitor::Hello { pid: peer.pid() as u32, trusted, memory: memory? }),
+        (&PARAMS, _) => Some(Visitor::Params { pid: peer.pid() as u32, trusted, caller }),
         (&REQUEST, request) => {
             let request = if trusted {
                 rmp_serde::from_slice(request)

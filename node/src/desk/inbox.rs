@@ -18,7 +18,7 @@ pub(super) fn follow_requests(location: Location, unit: SpoolName, postman: Post
         Filter { topic: Some(Topic::Request), ..Filter::unit(Stream::Events, unit.job, unit.unit) },
         HashSet::new(),
     );
-    follow(location, filter, move |message| {
+    follow(location, filter, move |_, message| {
         if let Body::Requested { id, request } = message.body
             && seen.insert(id)
         {
@@ -43,7 +43,7 @@ pub(super) fn follow_siblings(
 ) {
     let filter = Filter::job(Stream::Samples, unit.job).about(Topic::Metric);
     let mut sequence = Sequence::default();
-    follow(location, filter, move |message| {
+    follow(location, filter, move |_, message| {
         let is_news = message.unit >= wanted.first_unit && sequence.admit(&message);
         let (true, Body::MetricSamples(pushed)) = (is_news, message.body) else { return };
         for series in pushed.series {
@@ -67,7 +67,11 @@ pub(super) fn follow_siblings(
     });
 }
 
-fn follow(location: Location, filter: Filter, mut each: impl FnMut(Message) + Send + 'static) {
+pub(super) fn follow(
+    location: Location,
+    filter: Filter,
+    mut each: impl FnMut(Position, Message) + Send + 'static,
+) {
     let mut after = Position::START;
     let mut read = move || -> Result<()> {
         let log = location.open()?;
@@ -75,7 +79,9 @@ fn follow(location: Location, filter: Filter, mut each: impl FnMut(Message) + Se
         loop {
             for entry in reader.next(WAIT)? {
                 after = entry.position;
-                Message::decode(&entry.payload).into_iter().for_each(&mut each);
+                Message::decode(&entry.payload)
+                    .into_iter()
+                    .for_each(|message| each(after, message));
             }
         }
     };

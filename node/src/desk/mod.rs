@@ -7,6 +7,7 @@ mod door;
 mod inbox;
 mod mailbox;
 pub(crate) mod matcher;
+mod params;
 mod pushers;
 mod relay;
 mod requests;
@@ -67,6 +68,7 @@ pub(crate) struct Desk {
     mailbox: Mailbox,
     statsd: Option<Statsd>,
     pushers: Pushers,
+    params: Option<params::Showcase>,
     actions: Actions,
     name: SpoolName,
     location: Location,
@@ -128,6 +130,7 @@ impl Desk {
             mailbox,
             statsd,
             pushers: Pushers::new(now),
+            params: None,
             inbox: (!location.is_embedded() && !berth.has_agent()).then_some(now + INBOX_DELAY),
             memory_limit: None,
             time_limit: std::env::var("SLURM_JOB_END_TIME").ok().and_then(|time| time.parse().ok()),
@@ -213,6 +216,15 @@ impl Desk {
                 Visitor::Bell => self.pushers.wake(),
                 Visitor::Hello { pid, trusted, memory } => {
                     self.pushers.admit(unit, &mut self.watch, pid, trusted, &memory)
+                }
+                Visitor::Params { pid, trusted, caller } => {
+                    if trusted || unit.collector.process_of(pid, false).is_some() {
+                        let open = || params::Showcase::open(&self.location, self.name.job);
+                        self.params = self.params.take().or_else(open);
+                        if let Some(params) = &self.params {
+                            params.show(caller);
+                        }
+                    }
                 }
                 Visitor::Request { request, caller } => {
                     let reply = self.answer(unit, request);

@@ -69,6 +69,27 @@ bool xjob_in_job(void);
 /* How many of this process's pushes found no room. */
 uint64_t xjob_dropped(void);
 
+/* The value that `xjob param set` last gave a name in this job. The result is `otherwise` if it has
+ * none, if it is not of that type, and outside a job. A process's first read waits for its
+ * supervisor to read the log; later ones only read memory. */
+double xjob_param(const char *name, double otherwise);
+int64_t xjob_param_integer(const char *name, int64_t otherwise);
+/* true, yes, on or 1; false, no, off or 0. */
+bool xjob_param_flag(const char *name, bool otherwise);
+/* Copies as much as fits, with a zero byte; 1,025 bytes hold any. If the name has no value, it
+ * returns false and leaves `value` as it is. */
+bool xjob_param_text(const char *name, char *value, size_t size);
+
+typedef struct xjob_change {
+    char name[129];
+    char value[1025];
+    bool is_set; /* false, with an empty value, after `xjob param unset` */
+} xjob_change;
+
+/* Gives each thread the parameters that are set already, and then each change in order. Returns
+ * false if none came in time: 0 polls, and a negative time waits for ever. */
+bool xjob_next_change(xjob_change *change, double timeout_s);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,5 +1,7 @@
 //! `xjob._native`. A push keeps the interpreter's lock, since giving it up would cost more.
 
+mod params;
+
 use std::cell::RefCell;
 
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
@@ -295,6 +297,8 @@ fn dropped() -> u64 {
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::params::{Changes, changes, param};
     #[pymodule_export]
     use super::{
         Counter, Flag, Gauge, Histogram, Integer, Span, Text, Timestamp, counter, dropped, flag,

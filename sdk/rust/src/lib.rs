@@ -12,12 +12,17 @@
 //! makes a system call only the first time and after a pause. What was pushed outlives a crash of
 //! the process. Threads, forked children and spawned children can all push; signal handlers must
 //! not. Outside a job, nothing happens.
+//!
+//! In the other direction, [`param`] and [`changes`] give what `xjob param set` has set.
 
+#[doc(hidden)]
+pub mod board;
 mod lane;
 #[cfg(feature = "tracing")]
 mod layer;
 mod link;
 mod metric;
+mod params;
 #[doc(hidden)]
 pub mod raw;
 mod registry;
@@ -29,6 +34,7 @@ use std::marker::PhantomData;
 #[cfg(feature = "tracing")]
 pub use layer::RegionLayer;
 pub use metric::{Counter, Flag, Gauge, Histogram, Integer, Metric, Scope, Text, Timestamp};
+pub use params::{Change, Changes, changes, param};
 
 /// Short for `Metric::named(name).gauge()`.
 pub fn gauge(name: &str) -> Gauge {

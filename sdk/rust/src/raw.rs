@@ -63,3 +63,20 @@ pub fn end(depth: u32) {
 pub fn end_innermost() {
     end(DEPTH.get().wrapping_sub(1));
 }
+
+/// Gives a parameter's value to a function, with no allocation.
+pub fn param<T>(name: &str, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    crate::params::with_value(name, read)
+}
+
+/// Whether a supervisor shows this process parameters. `None` before the first read, which may block.
+pub fn params_reached() -> Option<bool> {
+    crate::params::has_asked().then(|| crate::params::board().is_some())
+}
+
+/// As the fronts in other languages read a truth value.
+pub fn truth(text: &str) -> Option<bool> {
+    let is_among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    let truth = is_among(["true", "yes", "on", "1"]);
+    (truth || is_among(["false", "no", "off", "0"])).then_some(truth)
+}

@@ -24,6 +24,12 @@ pub(crate) fn cut(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
 
+pub(crate) fn hash(name: &str) -> u64 {
+    name.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}
+
 pub(crate) fn entry(slot: usize) -> Option<&'static Entry> {
     // SAFETY: a slot is null or points to an entry that is never changed or freed.
     unsafe { TABLE.get(slot)?.load(Ordering::Acquire).as_ref() }
@@ -33,9 +39,7 @@ pub(crate) fn entry(slot: usize) -> Option<&'static Entry> {
 pub(crate) fn declare(metric: &Metric, kind: Type) -> usize {
     // A character has up to four bytes, and a name that is too long must stay too long.
     let name = cut(metric.name, NAME_BYTES + 4);
-    let hash = name.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    });
+    let hash = hash(name);
     for slot in (0..PROBES)
         .map(|probe| ((hash >> 32) as usize + probe * (probe + 1) / 2) % NAMES)
         .filter(|&slot| slot != 0)

@@ -16,6 +16,9 @@ pub const SOCKET_VARIABLE: &str = "XJOB_SOCKET";
 pub const HELLO: u8 = 1;
 /// Wakes a supervisor that has set [`Segment::asleep`].
 pub const BELL: u8 = 0;
+/// Asks for the job's parameters. The answer brings their memory, and the supervisor hangs up once
+/// that has all that was set before. A new layout gets a new byte.
+pub const PARAMS: u8 = 2;
 
 /// Metrics and regions together. Name 0 stands for any past the limit.
 pub const NAMES: usize = 1 << 12;

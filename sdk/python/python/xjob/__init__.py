@@ -6,6 +6,8 @@
 
 A push never blocks. Threads and forked or spawned workers can all push. Outside a job, nothing happens.
 
+`xjob.param` and `xjob.changes` give what `xjob param set` has set.
+
 `xjob.client` submits and follows jobs. It is not imported with this package.
 """
 
@@ -15,6 +17,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from ._native import (
+    Changes,
     Counter,
     Flag,
     Gauge,
@@ -23,6 +26,7 @@ from ._native import (
     Span,
     Text,
     Timestamp,
+    changes,
     counter,
     dropped,
     flag,
@@ -30,11 +34,13 @@ from ._native import (
     histogram,
     in_job,
     integer,
+    param,
     text,
     timestamp,
 )
 
 __all__ = [
+    "Changes",
     "Counter",
     "Flag",
     "Gauge",
@@ -42,6 +48,7 @@ __all__ = [
     "Integer",
     "Text",
     "Timestamp",
+    "changes",
     "counter",
     "dropped",
     "flag",
@@ -49,6 +56,7 @@ __all__ = [
     "histogram",
     "in_job",
     "integer",
+    "param",
     "region",
     "text",
     "timestamp",

@@ -113,6 +113,17 @@ class Server:
         """Returns once it has ended."""
         self.call("POST", _path(job, "/cancel"))
 
+    def params(self, job: str) -> dict[str, str]:
+        return dict(self.call("GET", _path(job, "/params"))["params"])
+
+    def set_param(self, job: str, name: str, value: str | float | None) -> None:
+        """Gives the job's applications a named value. None takes it away."""
+        path = _path(job, f"/params/{quote(name, safe='')}")
+        if value is None:
+            self.call("DELETE", path)
+        else:
+            self.call("PUT", path, {"value": value})
+
     def samples(self, job: str) -> bytes:
         """An Arrow IPC file, for `pyarrow.ipc.open_file` or `polars.read_ipc`."""
         return self.download(_path(job, "/trace"))
