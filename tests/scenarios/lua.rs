@@ -22,7 +22,7 @@ on_every_log!(
 fn two_nodes(world: World) -> Site {
     // The embedded log is in the home, so there they share all but that folder.
     world
-        .sh("xjob ps && for n in n1 n2; do mkdir -p $n/sensors && ln -s $PWD/home/* $n/; done")
+        .sh("touch daemons && xjob ps && for n in n1 n2; do mkdir -p $n/sensors && ln -s $PWD/home/* $n/; done")
         .ok();
     let mut site = Site::new(world, "", &[]);
     for node in ["n1", "n2"] {
