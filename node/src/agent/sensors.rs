@@ -50,9 +50,12 @@ impl Sensors {
     /// Notes the report's own values, and adds the latest of the scripts. It never blocks.
     pub(super) fn add_to(&self, report: &mut NodeReport) {
         let built_in = [
-            ("load", report.load.map(Attribute::Real)),
-            ("available_memory_bytes", report.memory_available_bytes.map(Attribute::Integer)),
-            ("disk_used", report.disk_used.map(Attribute::Real)),
+            ("Load", report.load.map(Attribute::Real)),
+            (
+                "AvailableMemory",
+                report.memory_available_bytes.map(|bytes| Attribute::Integer(bytes >> 20)),
+            ),
+            ("DiskUsed", report.disk_used.map(Attribute::Real)),
         ];
         let mut own = report.attributes.clone();
         own.extend(built_in.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
