@@ -4,8 +4,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::site::{Site, is_alive};
-use crate::world::{Log, Who, World, column, list, named, on_every_log, repository, wait_for};
+use crate::site::{Daemon, Site, is_alive};
+use crate::world::{
+    Log, Who, World, column, list, named, on_every_log, repository, skip, wait_for,
+};
 
 const MPIS: [&str; 2] = ["openmpi", "mpich"];
 
@@ -79,7 +81,7 @@ fn the_first_failure_ends_the_program(mpi: &str) {
         (format!("./{mpi} abort 3"), Some(7)),
         (format!("./{mpi} crash 2"), Some(137)),
         (format!("./{mpi} exit 0"), Some(3)),
-        ("no-such-program".into(), Some(127)),
+        ("env no-such-program".into(), Some(127)),
         ("true".into(), Some(0)),
         // With these it is the library that gives up.
         (format!("./{mpi} quit 1"), None),
@@ -108,7 +110,7 @@ fn the_first_failure_ends_an_mpich_program() {
 fn signals_reach_each_rank_and_a_cancel_leaves_nothing() {
     let site = pair(World::new(Log::Embedded));
     for mpi in MPIS {
-        let job = site.submit(&format!("--time 2m --mpi {mpi} --nodes 2 --ranks 3 ./{mpi} wait"));
+        let job = site.submit(&format!("--time 2m --mpi {mpi} --ranks 3 ./{mpi} wait"));
         let count = |word| site.sh(&format!("xjob logs {job}")).out.matches(word).count();
         let until = |word, least| wait_for(word, || (count(word) >= least).then_some(()));
         until("rank", 3);
@@ -177,12 +179,12 @@ fn a_launcher_runs_once_and_reaches_every_node(world: World) {
         xjob rsh $other head -c 300000 /dev/zero 2>/dev/null | wc -c
         xjob rsh $other 'touch begun; exec sleep 100' 2>/dev/null & gate begun"#;
     std::fs::write(site.path("launcher"), launcher).unwrap();
-    assert_eq!(run(&site, "--mpi plain --nodes 2 --launcher 'sh launcher first' app -n"), Some(0));
+    assert_eq!(run(&site, "--mpi plain --nodes 2 --launcher 'sh launcher first' true -n"), Some(0));
     let outputs = outputs(&site);
     let refusal = "xjob: the job has no unit on \"n3\"; see `xjob hosts`";
     assert_eq!(
         outputs[0],
-        format!("first app -n\n5\n5\nn1 app\nn2 app\noh\noh\n{refusal}\n262144\n")
+        format!("first true -n\n5\n5\nn1 true\nn2 true\noh\noh\n{refusal}\n262144\n")
     );
     assert_eq!(outputs[1].len(), 300_000 - 262_144);
     let job = site.last();
@@ -192,7 +194,7 @@ fn a_launcher_runs_once_and_reaches_every_node(world: World) {
     assert_eq!(list(&job["units"]).iter().filter(has_sleep).count(), 1);
     assert_nothing_is_left(&site);
 
-    assert_eq!(run(&site, "--mpi plain --nodes 2 --launcher 'sh -c' 'exit 4'"), Some(4));
+    assert_eq!(run(&site, "--mpi plain --nodes 2 --launcher env sh -c 'exit 4'"), Some(4));
     assert_eq!(run(&site, "--mpi plain xjob rsh n1 true"), Some(1));
     assert!(site.sh("xjob logs last").err.contains("only a job with a --launcher"));
 }
@@ -201,7 +203,7 @@ fn a_barrier_is_passed_together_again_and_again(world: World) {
     let site = Site::new(world, "", &["--cpus 2", "--cpus 2"]);
     let script = r#"for round in 1 2 3; do
         echo $round >>order; xjob barrier step --value "$round $XJOB_RANK" | cut -f1,4; done"#;
-    assert_eq!(run(&site, &format!("--nodes 2 --ranks 3 -- sh -c '{script}'")), Some(0));
+    assert_eq!(run(&site, &format!("--ranks 3 -- sh -c '{script}'")), Some(0));
     assert_eq!(site.read("order"), "1\n1\n1\n2\n2\n2\n3\n3\n3\n");
     let round = |round| (0..3).map(move |rank| format!("{rank}\t{round} {rank}\n"));
     assert_eq!(outputs(&site), vec![(1..=3).flat_map(round).collect::<String>(); 3]);
@@ -246,7 +248,7 @@ fn rank_0_of_an_interactive_job_has_the_terminal() {
             "[ $XJOB_RANK != 0 ] || {{ test -t 0 && touch {mpi}.up; }} && exec ./{mpi} read"
         );
         std::fs::write(site.path("rank"), rank).unwrap();
-        let submit = format!("xjob submit -i --time 2m --mpi {mpi} --nodes 2 --ranks 3 sh rank");
+        let submit = format!("xjob submit -i --time 2m --mpi {mpi} --ranks 3 sh rank");
         let keys = format!("gate {mpi}.up; echo word; gate {mpi}.over");
         let session = format!(
             "script -qec '{submit}' /dev/null; code=$?; touch {mpi}.up {mpi}.over; exit $code"
@@ -254,4 +256,43 @@ fn rank_0_of_an_interactive_job_has_the_terminal() {
         let screen = site.sh(&format!("({keys}) | ({session})")).ok().out;
         assert!((0..3).all(|rank| screen.contains(&format!("rank {rank} heard word"))), "{screen}");
     }
+}
+
+#[test]
+fn parts_at_two_sites_are_one_program() {
+    let site = site(World::new(Log::JetStream), ["--cpus 2 --site east", "--cpus 2 --site west"]);
+    for mpi in MPIS {
+        let part = |name: &str, ranks| {
+            let script = format!("xjob barrier ready --value {name}-$XJOB_RANK; exec ./{mpi}");
+            std::fs::write(site.path(name), script).unwrap();
+            format!(r#"--part '--ranks {ranks} --require "Site == \"{name}\"" -- sh {name}'"#)
+        };
+        let code = run(&site, &format!("--mpi {mpi} {} {}", part("west", 2), part("east", 1)));
+        assert_eq!(code, Some(0), "{}", site.sh("xjob logs last").err);
+        let met = "0\tn2\twest\twest-0\n1\tn2\twest\twest-1\n2\tn1\teast\teast-2\n";
+        let places = ["n2 with 2 from 0", "n2 with 2 from 0", "n1 with 1 from 2"].iter().zip(0..);
+        let expected =
+            places.map(|(place, rank)| format!("{met}rank {rank}={rank} of 3 sum 3 on {place}\n"));
+        assert_eq!(outputs(&site), expected.collect::<Vec<_>>());
+        assert_eq!(
+            column(list(&site.json("xjob hosts --json")), "site"),
+            json!(["west", "west", "east"])
+        );
+    }
+}
+
+#[test]
+fn open_mpi_needs_none_of_rank_0s_files_on_other_nodes() {
+    let site = pair(World::new(Log::JetStream));
+    if site.sh("unshare --mount --uts true").code != Some(0) {
+        return skip::<()>("it needs a mount namespace").unwrap_or_default();
+    }
+    let apart =
+        "hostname far && mount -t tmpfs shm /dev/shm && exec xjob agent --allow-root --name n3";
+    let _agent = Daemon::start(&site, &format!("unshare --mount --uts sh -c '{apart}'"));
+    site.sh("timeout 90 xjob nodes --wait 3").ok();
+    let loopback = "--env OMPI_MCA_oob_tcp_if_include=lo --env OMPI_MCA_btl_tcp_if_include=lo";
+    let code = run(&site, &format!("--mpi openmpi --nodes 3 {loopback} ./openmpi"));
+    let logs = site.sh("xjob logs last");
+    assert_eq!((code, logs.out.matches("of 3 sum 3").count()), (Some(0), 3), "{}", logs.err);
 }

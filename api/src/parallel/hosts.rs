@@ -11,7 +11,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::Serialize;
 use xjob_aggregator::JobState;
-use xjob_schemas::{Hello, Note, Rank, UnitId, stable_hash};
+use xjob_schemas::{Attribute, Attributes, Hello, Note, Rank, UnitId, stable_hash};
 
 use super::gang::{Gang, own_node};
 use crate::Service;
@@ -29,18 +29,19 @@ pub struct Host {
     pub site: Option<String>,
 }
 
-pub(super) struct NodeAttributes(HashMap<String, serde_json::Value>);
+pub(super) struct NodeAttributes(HashMap<String, Attributes>);
 
 impl NodeAttributes {
     pub(super) fn text(&self, node: &str, name: &str) -> Option<String> {
-        Some(self.0.get(node)?["attributes"][name].as_str()?.into())
+        let Attribute::Text(text) = self.0.get(node)?.get(name)? else { return None };
+        Some(text.clone())
     }
 }
 
 impl Service {
     pub(super) fn node_attributes(&self) -> Result<NodeAttributes> {
         let nodes = self.nodes()?.into_iter();
-        Ok(NodeAttributes(nodes.map(|node| (node.name.clone(), serde_json::json!(node))).collect()))
+        Ok(NodeAttributes(nodes.map(|node| (node.name, node.attributes)).collect()))
     }
 
     /// Where each rank runs, or last ran.

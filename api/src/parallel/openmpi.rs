@@ -33,6 +33,8 @@ use crate::Service;
 const NODE_PREFIX: &str = "xjobunit";
 /// In a daemon's folder: the socket of each rank of its node.
 const DOORS: &str = "doors";
+/// The setting that names its ssh.
+const AGENT: &str = "plm_rsh_agent";
 const VARIABLES_BYTES: u64 = 4 << 20;
 /// Once Open MPI has given a program up, its ranks have this long to end by themselves.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -46,6 +48,10 @@ fn is_of_open_mpi(name: &[u8]) -> bool {
     let prefixes = ["OMPI_", "PMIX_", "OPAL_", "ORTE_"];
     prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
         || name.ends_with(b"_NO_BACKTRACE")
+}
+
+fn agent(folder: &Path) -> String {
+    format!("{}/xjob parallel-daemon", folder.display())
 }
 
 fn address(door: u64) -> std::io::Result<SocketAddr> {
@@ -108,7 +114,7 @@ fn mpirun(gang: &Gang, roll: &Roll, launcher: &[OsString], folder: &Path) -> Res
     command.env("SHELL", "/bin/sh");
     command.args(launcher.iter().skip(1)).args(FLAGS.split_whitespace());
     command.arg("--hostfile").arg(folder.join("hosts")).args(["-n", &roll.ranks.len().to_string()]);
-    command.args(["--mca", "plm_rsh_agent", &format!("{}/xjob parallel-daemon", folder.display())]);
+    command.args(["--mca", AGENT, &agent(folder)]);
     let is_chosen = |(name, _): (OsString, _)| name.to_string_lossy().contains("_tcp_if_");
     let is_free = !env::vars_os()
         .chain(launcher.iter().map(|word| (word.clone(), word.clone())))
@@ -150,12 +156,16 @@ fn start_daemons(
     if roll.own == 0 {
         daemons.push(start_daemon(keeper, &mut mpirun(gang, roll, launcher, &folder)?, &folder)?);
     }
-    let words = loop {
+    let mut words = loop {
         match gang.hear()? {
             Some(Said { note: Note::Daemon { command, .. }, .. }) => break command,
             _ => check(gang, &mut daemons)?,
         }
     };
+    // The daemon fails if this is not on its own host.
+    if let Some(path) = words.iter_mut().skip_while(|word| *word != AGENT).nth(1) {
+        *path = agent(&folder);
+    }
     let mut command = Command::new(words.first().context("Open MPI has named no daemon")?);
     forget_outer_program(command.args(&words[1..]));
     daemons.push(start_daemon(keeper, &mut command, &folder)?);
