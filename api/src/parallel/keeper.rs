@@ -145,9 +145,9 @@ impl State {
             let is_ending = ENDING.contains(&received.signal);
             self.was_asked_to_end |= received.signal == libc::SIGTERM;
             match self.rank {
-                // SAFETY: kill takes no pointer.
                 Some(rank) if received.pass_on => {
-                    _ = unsafe { libc::kill(rank.as_raw(), received.signal) }
+                    // SAFETY: kill takes no pointer.
+                    unsafe { libc::kill(rank.as_raw(), received.signal) };
                 }
                 None if is_ending => {
                     self.leave(self.verdict.unwrap_or(Exit::Signal(received.signal)))

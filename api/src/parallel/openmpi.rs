@@ -25,7 +25,7 @@ use xjob_schemas::{Bytes, Environment, Exit, Hello, Note};
 
 use super::gang::{Gang, Said, Voice, own_node};
 use super::hosts::Roll;
-use super::keeper::{Keeper, exit_of};
+use super::keeper::Keeper;
 use crate::Service;
 
 /// Open MPI knows a node by this and the id of its first unit. It would look a real name up, and
@@ -224,7 +224,7 @@ pub(super) fn run(
     if exit == Exit::Code(0) {
         let _ = line.write_all(&[0]);
         let _ = voice.say(Note::Exited { status: 0 });
-        daemons.iter_mut().try_for_each(|daemon| exit_of(daemon).map(drop))?;
+        daemons.iter_mut().for_each(|daemon| _ = daemon.wait());
     }
     Ok(exit)
 }
