@@ -224,11 +224,13 @@ fn gang(units: u32) {
     println!("{}", json!({"units": units, "ms": seconds(times[4]) * 1e3}));
 }
 
+/// An argument names the only kind of jobs to time.
 fn main() {
+    let only = std::env::args().nth(1);
     for (name, job) in
         [("alike", alike as fn(&mut Rng) -> Part), ("mixed", mixed), ("matched", matched)]
     {
-        throughput(name, job);
+        only.as_ref().is_none_or(|only| only == name).then(|| throughput(name, job));
     }
     [2, 125, 250, 500, 1000].into_iter().for_each(gang);
 }

@@ -8,7 +8,7 @@ use xjob_schemas::{Body, Fate, JobId, Nanos, Otherwise, Request, SECOND, Service
 
 use crate::Cluster;
 use crate::cluster::Doom;
-use crate::floor::{Floor, Seats, cool_down, stamps_of};
+use crate::floor::{Floor, Seats, Stamps, cool_down, stamps_of};
 use crate::round::Round;
 
 /// Of a job that has no service level to say; and of one that holds up a reservation.
@@ -153,7 +153,7 @@ pub(crate) struct Levels(HashMap<JobId, Level>);
 struct Level {
     condition: Option<Expression>,
     /// By node: its stamps when the condition was last evaluated, and since when that has failed.
-    nodes: HashMap<JobId, ((u64, u64), Option<Nanos>)>,
+    nodes: HashMap<JobId, (Stamps, Option<Nanos>)>,
 }
 
 impl Levels {
@@ -187,10 +187,12 @@ impl Levels {
             let (mut stamps, mut since) = before.remove(&room.node.id).unwrap_or_default();
             if stamps != stamps_of(room) && *steps < STEPS {
                 let ad = floor.job_ad(plan, &plan.spec.main).0;
-                let holds = known
+                // What is undefined, as a sensor is for a moment after a restart, has not failed.
+                let value = known
                     .condition
                     .as_ref()
-                    .is_none_or(|condition| condition.evaluate(&ad, &room.ad(), steps).is_true());
+                    .and_then(|condition| condition.evaluate(&ad, &room.ad(), steps).number());
+                let holds = value != Some(0.0);
                 (stamps, since) = (stamps_of(room), (!holds).then(|| since.unwrap_or(floor.now)));
             }
             known.nodes.insert(room.node.id, (stamps, since));

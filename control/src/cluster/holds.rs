@@ -108,6 +108,12 @@ impl Cluster {
         let Some(node) = self.nodes.get_mut(name) else { return };
         self.changes += 1;
         node.stamp = self.changes;
+        node.soonest = node.holds.values().fold((Nanos::MAX, Nanos::MAX), |(end, oldest), hold| {
+            match hold.until {
+                Nanos::MAX => (end, oldest.min(hold.since)),
+                until => (end.min(until), oldest),
+            }
+        });
         let is_crowded = node.shared_cpus() > 0 || !node.yielding.is_empty();
         if is_crowded != self.crowded.contains(name) {
             include(&mut self.crowded, name.into(), is_crowded);

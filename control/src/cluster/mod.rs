@@ -250,10 +250,10 @@ impl Cluster {
     /// Forgets the jobs that are over, and names those that must be read from the log again.
     pub fn tidy(&mut self) -> Vec<JobId> {
         for arrival in std::mem::take(&mut self.spent) {
-            let is_over = |job: &&Box<JobState>| {
+            let is_over = |job: &&JobState| {
                 !job.plan.as_ref().is_some_and(is_open) && !self.waiters.contains_key(&job.id)
             };
-            if let Some(job) = self.jobs.get(&arrival).filter(is_over) {
+            if let Some(job) = self.jobs.get(&arrival).map(AsRef::as_ref).filter(is_over) {
                 self.arrivals.remove(&job.id);
                 self.runs.remove(&arrival);
                 self.jobs.remove(&arrival);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use xjob_aggregator::Placed;
-use xjob_schemas::{Amount, JobId, MOST_GPUS, Nanos, NodeJoined, UnitId, Wants};
+use xjob_schemas::{Amount, JobId, MOST_GPUS, Nanos, NodeJoined, UnitId, Wants, stable_hash};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
@@ -19,6 +19,10 @@ pub struct Node {
     /// The sums of those.
     pub used: Amount,
     pub interactive_cpus: i64,
+    /// The earliest end of a hold, and the start of the oldest that has no end.
+    pub(crate) soonest: (Nanos, Nanos),
+    /// The same for all nodes of one site.
+    pub(crate) site: u64,
     /// By reservation.
     pub claims: BTreeMap<JobId, Claim>,
     /// The batch jobs that were last told to give way, and how many CPUs each shares.
@@ -97,6 +101,8 @@ impl Node {
             left: false,
             silent: false,
             interactive_cpus: 0,
+            soonest: (Nanos::MAX, Nanos::MAX),
+            site: 0,
             stamp: 0,
             orders: 0,
             silent_at: 0,
@@ -111,6 +117,7 @@ impl Node {
             &Wants { gpus, resources, ..Wants::default() },
         );
         (self.spec, self.left, self.silent) = (spec.clone(), false, false);
+        self.site = stable_hash(&[&format!("{:?}", spec.offer.attributes.get("Site"))]);
         self.spec.holding.sort_unstable();
         // It is ahead if the log has lost orders that it had acknowledged.
         self.orders = self.orders.max(spec.through);

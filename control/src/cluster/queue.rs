@@ -27,6 +27,8 @@ pub(crate) struct Queue {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Line {
     pub turns: BTreeSet<Turn>,
+    /// Its expressions may read who its owner is, so it need not fare as another's line of the same key does.
+    pub is_personal: bool,
     /// The same jobs by their notes.
     pub notes: BTreeMap<Note, BTreeSet<Turn>>,
 }
@@ -68,6 +70,14 @@ impl Queue {
         if waits_for_nodes(plan) {
             let (key, priority) = (line_of(job, plan), plan.spec.manner.priority.saturating_neg());
             let line = self.lines.entry(owner.clone()).or_default().entry(key).or_default();
+            if line.turns.is_empty() {
+                let musts = plan
+                    .parts()
+                    .flat_map(|(_, part)| &part.wants.require)
+                    .chain(plan.spec.manner.level.iter().map(|level| &level.condition));
+                line.is_personal = plan.spec.manner.reservation.is_some()
+                    || musts.into_iter().any(|text| text.to_ascii_lowercase().contains("owner"));
+            }
             line.turns.insert((priority, arrival));
             line.notes.entry(plan.obstacle.clone()).or_default().insert((priority, arrival));
             self.places.insert(arrival, (key, priority));

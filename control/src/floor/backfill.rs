@@ -1,11 +1,11 @@
 //! Works out when and where the first job in line can start, and keeps that for it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use xjob_schemas::{Amount, Nanos};
 
-use super::{Candidates, Floor, Seats, Seeker, Sight};
+use super::{Candidates, Floor, Room, Seats, Seeker, Sight};
 
 impl<'a> Floor<'a> {
     /// When something in the room ends, from now on and in order.
@@ -26,15 +26,24 @@ impl<'a> Floor<'a> {
         (seeker.from, seeker.sight) = (time, Sight::Hopeful);
     }
 
-    /// For each room that will ever have one of the seats: from when on.
-    fn openings(&mut self, seats: &Seats<'a>) -> Vec<(Nanos, usize)> {
-        let (mut seeker, mut openings) = (seats.seeker.clone(), Vec::new());
-        for index in 0..self.rooms.len() {
+    /// For the rooms that will ever have one of the seats: from when on. It stops once it has the `most` earliest.
+    fn openings(&mut self, seats: &Seats<'a>, most: usize) -> Vec<(Nanos, usize)> {
+        let (mut seeker, mut openings, mut earliest) =
+            (seats.seeker.clone(), Vec::new(), BinaryHeap::new());
+        let bound = |(index, room): (usize, &Room)| {
+            Reverse((room.not_before(&seats.need_in(index, room), self.now), index))
+        };
+        let mut rooms: BinaryHeap<_> = self.rooms.iter().enumerate().map(bound).collect();
+        while let Some(Reverse((bound, index))) = rooms.pop()
+            && (earliest.len() < most || earliest.peek() >= Some(&bound))
+        {
             let room = &self.rooms[index];
             let need = seats.need_in(index, room);
-            if !(room.is_usable() && room.node.capacity.covers(&need))
-                || self.score(&seeker, index, false).is_none()
-            {
+            let is_open = room.is_usable()
+                && room.node.capacity.covers(&need)
+                && seeker.has_account(room)
+                && !seeker.barred.contains(&index);
+            if !is_open || self.score(&seeker, index, false).is_none() {
                 continue;
             }
             let (room, times) = (&self.rooms[index], self.changes(index));
@@ -48,6 +57,10 @@ impl<'a> Floor<'a> {
                 false => times.into_iter().find(fits_at),
             };
             openings.extend(first.map(|time| (time, index)));
+            earliest.extend(first);
+            if earliest.len() > most {
+                earliest.pop();
+            }
         }
         openings.sort_unstable();
         openings
@@ -75,8 +88,10 @@ impl<'a> Floor<'a> {
 
     /// Returns when it is to start, if it ever can. From here on, others get only what it can spare.
     pub(crate) fn keep_for(&mut self, parts: &[Seats<'a>]) -> Option<Nanos> {
+        // Only where parts compete for rooms may later ones be needed.
+        let most = if let [only] = parts { only.count as usize } else { usize::MAX };
         let (mut parts, openings) =
-            (parts.to_vec(), Vec::from_iter(parts.iter().map(|seats| self.openings(seats))));
+            (parts.to_vec(), Vec::from_iter(parts.iter().map(|seats| self.openings(seats, most))));
         let mut start = self.now;
         for (seats, openings) in parts.iter().zip(&openings) {
             start = start.max(

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use xjob_schemas::{Amount, Attribute};
+use xjob_schemas::Amount;
 
 use super::{Candidates, Floor, Seeker};
 
@@ -145,13 +145,6 @@ impl<'a> Floor<'a> {
         Some(attempt.seated.iter().map(in_order).collect())
     }
 
-    fn site(&self, index: usize) -> &'a str {
-        match self.rooms[index].node.spec.offer.attributes.get("Site") {
-            Some(Attribute::Text(site)) => site,
-            _ => "",
-        }
-    }
-
     /// For each part, the room of each seat: all at one site if any has the room. Nothing is taken yet.
     pub(crate) fn match_all(&mut self, parts: &[Seats<'a>]) -> Option<Vec<Vec<usize>>> {
         let all: Vec<_> =
@@ -164,11 +157,11 @@ impl<'a> Floor<'a> {
         parts: &[Seats<'a>],
         all: Vec<Candidates>,
     ) -> Option<Vec<Vec<usize>>> {
-        let mut sites = BTreeMap::<&str, Vec<Candidates>>::new();
+        let mut sites = BTreeMap::<u64, Vec<Candidates>>::new();
         for (part, rooms) in all.iter().enumerate().filter(|_| !self.undecided) {
             for &key in rooms {
                 sites
-                    .entry(self.site(key.0.3))
+                    .entry(self.rooms[key.0.3].site)
                     .or_insert_with(|| vec![Candidates::new(); parts.len()])[part]
                     .push(key);
             }
@@ -180,7 +173,7 @@ impl<'a> Floor<'a> {
                 .collect();
             let found = best_first
                 .into_iter()
-                .find_map(|(_, site)| self.attempt(parts, sites.remove(site)?));
+                .find_map(|(_, site)| self.attempt(parts, sites.remove(&site)?));
             if found.is_some() {
                 return found;
             }

@@ -19,7 +19,7 @@ pub(crate) use hindrance::describe;
 pub(crate) use matching::Seats;
 pub(crate) use room::{Room, Sight, Stay};
 pub(crate) use seeker::{Seeker, cool_down};
-pub(crate) use taste::{Score, Taste, Tastes, stamps_of};
+pub(crate) use taste::{Score, Stamps, Taste, Tastes, stamps_of};
 
 /// What one user's expressions may take of a round: about 20 ms. The next round goes on where this stopped.
 const STEPS: u64 = 1_000_000;

@@ -15,6 +15,7 @@ pub(crate) struct Room<'a> {
     pub heard: Option<&'a Heard>,
     /// Also if it is drained: a job that is there may still add units that share its CPUs.
     pub up: bool,
+    pub(super) site: u64,
     /// With what this round has placed, which is also in `fresh`.
     pub free: Amount,
     pub fresh: Vec<Stay>,
@@ -45,6 +46,14 @@ pub(crate) enum Sight {
     Empty,
 }
 
+fn end_in(sight: Sight, now: Nanos, since: Nanos, until: Nanos) -> Nanos {
+    match (sight, until) {
+        (Sight::Hopeful, Nanos::MAX) => now + UNKNOWN - ((now - since) >> 20).min(UNKNOWN / 2),
+        // One that is overdue is still there.
+        _ => until.max(now + 1),
+    }
+}
+
 impl<'a> Room<'a> {
     pub(crate) fn new(node: &'a Node, heard: Option<&'a Heard>, up: bool) -> Self {
         let mut free = node.capacity.clone();
@@ -54,6 +63,7 @@ impl<'a> Room<'a> {
             node,
             heard,
             up,
+            site: node.site,
             free,
             fresh: Vec::new(),
             interactive_cpus,
@@ -80,17 +90,26 @@ impl<'a> Room<'a> {
         now: Nanos,
         sight: Sight,
     ) -> impl Iterator<Item = (&Amount, Nanos, JobId, bool)> {
-        let end = move |since: Nanos, until| match (sight, until) {
-            (Sight::Hopeful, Nanos::MAX) => now + UNKNOWN - ((now - since) >> 20).min(UNKNOWN / 2),
-            // One that is overdue is still there.
-            _ => until.max(now + 1),
-        };
+        let end = move |since, until| end_in(sight, now, since, until);
         let held = self.node.holds.values().map(move |hold| {
             (&hold.amount, end(hold.since, hold.until), hold.reservation, hold.interactive)
         });
         held.chain(self.fresh.iter().map(move |stay| {
             (&stay.amount, end(now, stay.until), stay.reservation, stay.interactive)
         }))
+    }
+
+    /// It cannot be hoped to have that much before then. This costs next to nothing.
+    pub(super) fn not_before(&self, need: &Amount, now: Nanos) -> Nanos {
+        let (until, oldest) = self.node.soonest;
+        let endless =
+            (oldest < Nanos::MAX).then(|| end_in(Sight::Hopeful, now, oldest, Nanos::MAX));
+        let fresh = self.fresh.iter().map(|stay| end_in(Sight::Hopeful, now, now, stay.until));
+        if self.free.covers(need) || !self.node.claims.is_empty() {
+            now
+        } else {
+            fresh.chain(endless).fold(until, Nanos::min)
+        }
     }
 
     /// What neither a job nor a reservation has at that time. The reservation `but` counts as not there, with its jobs.

@@ -142,14 +142,20 @@ impl<'a> Floor<'a> {
         seeker
     }
 
+    /// If they are on only some nodes.
+    pub(crate) fn accounts_of(&self, user: &str) -> Option<&'a User> {
+        self.cluster
+            .users
+            .get(user)
+            .filter(|user| !user.accounts.is_empty() && !user.accounts.contains_key("*"))
+    }
+
     pub(crate) fn plain_seeker(
         &self,
         need: Amount,
         reservation: JobId,
         taste: Taste<'a>,
     ) -> Seeker<'a> {
-        let is_limited =
-            |user: &&User| !user.accounts.is_empty() && !user.accounts.contains_key("*");
         Seeker {
             need,
             whole: false,
@@ -159,7 +165,7 @@ impl<'a> Floor<'a> {
             reservation,
             confined: false,
             interactive: false,
-            user: self.cluster.users.get(taste.job.owner).filter(is_limited),
+            user: self.accounts_of(taste.job.owner),
             taste_key: self.tastes.key(&taste),
             taste,
             barred: BTreeSet::new(),

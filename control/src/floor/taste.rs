@@ -2,7 +2,7 @@
 //!
 //! Scores are kept from round to round, until the node changes.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use xjob_expr::Ad;
@@ -19,6 +19,9 @@ const MOST_SCORES: usize = 2_000_000;
 /// Lower is better: by rank, by the bytes of input that it holds, and by policy.
 pub(crate) type Score = [u64; 3];
 
+/// Of a node and of its report.
+pub(crate) type Stamps = (u64, u64);
+
 #[derive(Clone, Copy)]
 pub(crate) struct Taste<'a> {
     pub wants: &'a Wants,
@@ -30,7 +33,7 @@ pub(crate) struct Taste<'a> {
 #[derive(Default)]
 pub(crate) struct Tastes {
     pub policies: Policies,
-    memos: HashMap<u64, Memo>,
+    memos: BTreeMap<u64, Memo>,
     rounds: u64,
 }
 
@@ -39,8 +42,8 @@ struct Memo {
     musts: Vec<Option<Expression>>,
     rank: Option<Expression>,
     inputs: Vec<u64>,
-    /// By room, with the stamps of the node and of its report.
-    scores: Vec<Option<((u64, u64), Option<Score>)>>,
+    /// By room.
+    scores: Vec<Option<(Stamps, Option<Score>)>>,
     used: u64,
 }
 
@@ -151,7 +154,7 @@ impl Tastes {
     }
 }
 
-pub(crate) fn stamps_of(room: &Room) -> (u64, u64) {
+pub(crate) fn stamps_of(room: &Room) -> Stamps {
     (room.node.stamp, room.heard.map_or(0, |heard| heard.stamp))
 }
 
