@@ -12,6 +12,7 @@ from pathlib import Path
 
 from dashboard import dashboard
 from harness import cpu_seconds, identities, in_turns, report, resident_mib, running, seconds
+from interactive import interactive
 from jobs import array, history, nodes, submit
 from push import latency, push, rate, wakeups
 
@@ -66,12 +67,18 @@ def memory() -> None:
             print(f"  after {moment:>3} s and {threads:>6} tasks: {now:.1f}, peak {peak:.1f}", flush=True)
 
 
+def schedule() -> None:
+    print("\nThe manager, with 10,000 simulated nodes and 100,000 waiting jobs: placements a second; ms for one large job")
+    subprocess.run(["schedule-simulation"], check=True)
+
+
 BENCHMARKS: dict[str, Callable[[], None]] = {
     run.__name__: run
     for group in [
         (idle, start, storms, memory),
         (push, rate, latency, wakeups),
         (submit, array, history, nodes),
+        (schedule, interactive),
         (api, lists, subscribers, dashboard),
     ]
     for run in group

@@ -181,7 +181,7 @@ pub(crate) fn details(message: &Message) -> Value {
         Body::CpusLent { node, cpus } => json!({"node": node, "cpus": cpus}),
         Body::ParamSet { name, value } => json!({"name": name, "value": value}),
         Body::JobGranted { to, right } => json!({"to": to, "right": right}),
-        Body::UnitRefused { cause, again } => json!({"cause": cause, "again": again}),
+        Body::UnitRefused { cause, again, .. } => json!({"cause": cause, "again": again}),
         _ => json!({}),
     }
 }

@@ -45,6 +45,16 @@ fn is_executable(path: &Path) -> nix::Result<()> {
     path.is_file().then_some(()).ok_or(Errno::EACCES)
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unrunnable(String, Errno);
+
+impl Unrunnable {
+    pub(crate) fn is_not_found(&self) -> bool {
+        self.1 == Errno::ENOENT
+    }
+}
+
 /// Fails as starting it would, as far as that can be told beforehand.
 pub(crate) fn check(program: &OsStr) -> anyhow::Result<()> {
     let mut error = Errno::ENOENT;
@@ -57,5 +67,5 @@ pub(crate) fn check(program: &OsStr) -> anyhow::Result<()> {
             Err(_) => {}
         }
     }
-    anyhow::bail!(failure(program, error))
+    Err(Unrunnable(failure(program, error), error).into())
 }

@@ -99,8 +99,8 @@ bodies! {
     "units_placed" Events Plan UnitsPlaced(Placement),
     /// The unit that judged the rules of job scope has ended, and this one takes over.
     "unit_leads" Events Plan UnitLeads {},
-    /// Its agent will not start it. With `again` that is no failure, and it is placed anew.
-    "unit_refused" Events Unit UnitRefused { cause: String, again: bool },
+    /// Its agent will not start it. With `again` that is no failure, and it is placed anew. Its program may be `not_found`.
+    "unit_refused" Events Unit UnitRefused { cause: String, again: bool, #[serde(default, skip_serializing_if = "std::ops::Not::not")] not_found: bool },
     /// Its supervisor has found that it can start, and waits for the job to be committed.
     "unit_prepared" Events Unit UnitPrepared {},
     "job_committed" Events Plan JobCommitted {},

@@ -224,7 +224,11 @@ fn control_examples() -> Vec<Body> {
         Body::JobWaiting { obstacle: Obstacle::StartRate, detail: "it is in line".into() },
         placed,
         Body::UnitLeads {},
-        Body::UnitRefused { cause: "its agent was restarted".into(), again: true },
+        Body::UnitRefused {
+            cause: "its agent was restarted".into(),
+            again: true,
+            not_found: false,
+        },
         Body::NodeJoined(NodeJoined {
             name: "n1".into(),
             agent: 5,

@@ -32,6 +32,10 @@ fn one_failure_ends_the_rest_and_the_job_is_retried_whole(world: World) {
     wait_for("the failure", || site.events("unit_ended").pop());
     assert_eq!(site.sh(&format!("touch go; xjob wait {job}")).code, Some(3));
     assert!(site.path("survived").exists());
+
+    let ran = site.sh("xjob submit --wait --quiet --part 'touch ran' --part ./missing");
+    assert!(ran.code == Some(127) && ran.err.contains("command not found"), "{}", ran.err);
+    assert!(!site.path("ran").exists());
 }
 
 fn rival_gangs_take_turns_and_short_jobs_use_what_is_held(world: World) {

@@ -1,12 +1,10 @@
 //! What becomes of a rank when its unit ends, is refused or is evicted; and of the gang around it.
 
-use xjob_schemas::{Exit, Fate, Nanos, Obstacle, UnitEnded, UnitId};
+use xjob_schemas::{Fate, Nanos, Obstacle, UnitEnded, UnitId};
 
 use super::{Gang, Placed, Plan};
 use crate::{Reason, State, Status};
 
-/// What a shell gives for a command that cannot be run.
-const NOT_STARTED: Status = Status::failed(Reason::Exit, Some(Exit::Code(126)));
 /// After its launch has failed on so many nodes, and as many as it needs, a job is tried on no more.
 const MOST_AVOIDED: usize = 10;
 const MOST_LEFT: usize = 1000;
@@ -52,17 +50,27 @@ impl Plan {
         self.put_back(unit, cause, time);
     }
 
-    pub(super) fn refuse(&mut self, unit: UnitId, cause: &str, again: bool, time: Nanos) {
+    /// With no `failure` it is only given back.
+    pub(super) fn refuse(
+        &mut self,
+        unit: UnitId,
+        cause: &str,
+        failure: Option<Status>,
+        time: Nanos,
+    ) {
         let Some(placed) = self.live.get(&unit) else { return };
-        if again && self.gang == Some(Gang::Running) && placed.rank < self.first_ranks() {
-            self.settle(unit, Status::LOST, None, time);
-        } else if again {
-            self.put_back(unit, cause, time);
-        } else if self.could_go_elsewhere(placed) {
-            self.misfired(unit, NOT_STARTED, cause, time);
-        } else {
-            self.error = Some(cause.into());
-            self.settle(unit, NOT_STARTED, None, time);
+        match failure {
+            None if self.gang == Some(Gang::Running) && placed.rank < self.first_ranks() => {
+                self.settle(unit, Status::LOST, None, time)
+            }
+            None => self.put_back(unit, cause, time),
+            Some(status) if self.could_go_elsewhere(placed) => {
+                self.misfired(unit, status, cause, time)
+            }
+            Some(status) => {
+                self.error = Some(short(cause).into());
+                self.settle(unit, status, None, time);
+            }
         }
     }
 
@@ -188,7 +196,7 @@ impl Plan {
             Some(Gang::Preparing { .. }) => {
                 let late = self.live.values().filter(|placed| placed.unprepared);
                 self.avoided.extend(late.map(|placed| placed.node.clone()));
-                self.misfire = Some((NOT_STARTED, cause.into()));
+                self.misfire = Some((Status::failed(Reason::Nodes, None), cause.into()));
                 self.gang = Some(Gang::Breaking {
                     committed: false,
                     moves: false,

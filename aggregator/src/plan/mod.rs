@@ -246,7 +246,14 @@ impl Plan {
             Body::JobRecalled { cause } => self.recall(cause, *time),
             Body::JobAbandoned { obstacle, detail } => self.abandon(*obstacle, detail, *time),
             Body::UnitEvicted { cause, fate } => self.evict(*unit, cause, *fate, *time),
-            Body::UnitRefused { cause, again } => self.refuse(*unit, cause, *again, *time),
+            Body::UnitRefused { cause, again, not_found } => {
+                // As a shell has it.
+                let status = Status::failed(
+                    Reason::Exit,
+                    Some(Exit::Code(if *not_found { 127 } else { 126 })),
+                );
+                self.refuse(*unit, cause, (!again).then_some(status), *time)
+            }
             _ => {}
         }
     }

@@ -211,7 +211,7 @@ impl WatchArgs {
     /// A lone argument is a rule if it has a comparison in it.
     pub(crate) fn job_and_rule(&self) -> Result<(Option<String>, Option<TypedRule>), String> {
         let (job, text) = match (self.job.clone(), self.rule.clone()) {
-            (Some(only), None) if only.contains(['<', '>', '=']) => (None, Some(only)),
+            (Some(only), None) if only.contains(['<', '>', '=', '(']) => (None, Some(only)),
             both => both,
         };
         let rule = text.map(|text| {

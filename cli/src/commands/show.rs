@@ -98,7 +98,13 @@ fn request(job: &JobView) -> summary::Lines {
     let Some(request) = &job.request else { return Vec::new() };
     let parts = [
         (request.nodes > 1).then(|| format!("{} nodes", request.nodes)),
+        (request.ranks > request.nodes).then(|| format!("{} ranks", request.ranks)),
+        (request.parts > 1).then(|| format!("in {} parts", request.parts)),
         Some(text::count(request.cpus.into(), "CPU", "CPUs")),
+        (request.gpus > 0).then(|| text::count(request.gpus.into(), "GPU", "GPUs")),
+        (request.priority != 0).then(|| format!("priority {}", request.priority)),
+        request.reservation.map(|id| format!("in reservation {id}")),
+        request.interactive.then(|| "interactive".into()),
         request.memory_bytes.map(|size| bytes(Some(size))),
         request.time_limit_s.map(|limit| duration(Some((limit * 1e9) as i64))),
         (request.retries > 0).then(|| text::count(request.retries.into(), "retry", "retries")),
@@ -110,6 +116,9 @@ fn request(job: &JobView) -> summary::Lines {
         .map(|after| format!("{} ({})", after.job, text::word(after.when)))
         .collect();
     let mut lines = vec![("request", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))];
+    let expressions =
+        [("require", &request.require), ("rank", &request.rank), ("while", &request.condition)];
+    lines.extend(expressions.into_iter().filter_map(|(name, text)| Some((name, text.clone()?))));
     lines.extend((!after.is_empty()).then(|| ("after", after.join(", "))));
     lines
 }

@@ -197,7 +197,7 @@ impl Agent {
                 job,
                 attempt.unit,
                 now,
-                Body::UnitRefused { cause: String::new(), again: true },
+                Body::UnitRefused { cause: String::new(), again: true, not_found: false },
                 random,
             );
         }
@@ -236,6 +236,7 @@ impl Agent {
                             let body = Body::UnitRefused {
                                 cause: String::new(),
                                 again: random.u8(..4) > 0,
+                                not_found: false,
                             };
                             self.say(*job, attempt.unit, now, body, random);
                         } else if placement.prepare {

@@ -61,8 +61,9 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
     let stop = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     stop.thread_block()?;
     let offering = super::offer::Offering::new(&options)?;
-    let sensors = super::sensors::Sensors::start(&location, &options.name, &offering.offer)?;
     let log: Arc<dyn Log> = Outage::open(&location)?.into();
+    let sensors =
+        super::sensors::Sensors::start(log.clone(), &location, &options.name, &offering.offer)?;
     // After a boot these ends must be in the log before the new identity is.
     let (spools, before) = (premises.spools(), Book::saved(&premises).unwrap_or_default());
     for name in spools.abandoned() {

@@ -184,7 +184,7 @@ impl Agent {
     }
 
     fn refuse(&self, (job, unit): Key, cause: &str, again: bool) {
-        let body = Body::UnitRefused { cause: cause.into(), again };
+        let body = Body::UnitRefused { cause: cause.into(), again, not_found: false };
         let message = Message::lone(job, unit, fastrand::u64(1..), crate::now(), body);
         let _ = self.errands.send(Errand::Say(message.into(), Some((job, unit))));
     }

@@ -18,7 +18,6 @@ use xjob_schemas::{
 };
 use xjob_store::{Head, Location, Log, Position, Record, Result};
 
-use crate::Outage;
 use instruments::{Instruments, Reading};
 
 pub(super) struct Sensors {
@@ -32,10 +31,15 @@ fn lock(readings: &Mutex<Vec<Reading>>) -> MutexGuard<'_, Vec<Reading>> {
 }
 
 impl Sensors {
-    pub(super) fn start(location: &Location, node: &str, offer: &Offer) -> anyhow::Result<Self> {
+    pub(super) fn start(
+        log: Arc<dyn Log>,
+        location: &Location,
+        node: &str,
+        offer: &Offer,
+    ) -> anyhow::Result<Self> {
         let ((reports, inbox), readings) = (sync_channel(1), Arc::<Mutex<_>>::default());
         let runner = Runner {
-            log: Outage::open(location)?.into(),
+            log,
             cursor: Head::default(),
             scripts: Scripts::default(),
             unrecorded: Vec::new(),

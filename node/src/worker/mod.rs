@@ -25,6 +25,7 @@ use xjob_store::{Location, Login, Mask, Spool};
 
 use crate::limits::Limits;
 use crate::outlet::Outlet;
+use crate::program::Unrunnable;
 use crate::run::Berth;
 use crate::seat::Seat;
 use crate::signals::Signals;
@@ -85,7 +86,11 @@ pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
         let Some(start) = link.borrow_mut().next_start() else { break };
         let (job, unit) = (start.job, start.attempt.unit);
         let left_behind = worker.run(start, &inherited).unwrap_or_else(|error| {
-            let body = Body::UnitRefused { cause: format!("{error:#}"), again: false };
+            let body = Body::UnitRefused {
+                cause: format!("{error:#}"),
+                again: false,
+                not_found: error.downcast_ref().is_some_and(Unrunnable::is_not_found),
+            };
             link.borrow_mut().say((job, unit), body);
             true
         });
@@ -221,7 +226,10 @@ impl Worker {
             let (mut link, key) = (self.link.borrow_mut(), (job, attempt.unit));
             link.say(key, Body::UnitPrepared {});
             if let Err(cause) = prepared::await_commit(&mut link, &mut self.signals) {
-                link.say(key, Body::UnitRefused { cause: cause.into(), again: true });
+                link.say(
+                    key,
+                    Body::UnitRefused { cause: cause.into(), again: true, not_found: false },
+                );
                 return Ok(false);
             }
         }

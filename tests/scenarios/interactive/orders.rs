@@ -68,7 +68,7 @@ impl Desk {
     }
 
     fn refusal(&self, job: JobId) -> (String, bool) {
-        let Body::UnitRefused { cause, again } = self.until(job, "unit_refused") else {
+        let Body::UnitRefused { cause, again, .. } = self.until(job, "unit_refused") else {
             unreachable!()
         };
         (cause, again)
