@@ -178,9 +178,14 @@ impl Worker {
             OsString::from(line.as_ref().filter(|_| word.0 == b"{}").unwrap_or(word))
         };
         let command: Vec<_> = recipe.command.iter().map(argument).collect();
+        // A user's launcher may make anything of the command.
+        let is_argument = recipe
+            .launcher
+            .as_ref()
+            .is_some_and(|own| !own.command.is_empty() && own.mpi != xjob_schemas::Mpi::Openmpi);
         command
             .first()
-            .filter(|_| prepare)
+            .filter(|_| prepare && !is_argument)
             .map_or(Ok(()), |program| crate::program::check(program))?;
         let run = plan(recipe, command, &rules)?;
         let numbers = [
