@@ -18,6 +18,8 @@ const USERS: u32 = 100;
 const TIMEOUT: Nanos = 30 * SECOND;
 /// How many placements are timed once the cluster is full.
 const TIMED: usize = 100_000;
+/// So many jobs then end, whenever the last turn has placed fewer than half as many.
+const BATCH: usize = 500;
 
 struct Simulation {
     cluster: Cluster,
@@ -193,13 +195,13 @@ fn throughput(name: &str, job: fn(&mut Rng) -> Part) {
         ((to.0 - from.0) as f64 / seconds(to.1 - from.1)).round()
     };
     let (full, running) = ((simulation.placed, simulation.now), simulation.running.len());
+    let mut placed = 0;
     while simulation.placed < full.0 + TIMED {
-        // As many end as the manager can keep up with.
-        while simulation.running.len() + 500 > running {
-            simulation.end_oldest();
-        }
+        (0..if placed < BATCH / 2 { BATCH } else { 0 }).for_each(|_| simulation.end_oldest());
         top_up(&mut simulation);
+        let before = simulation.placed;
         simulation.turn();
+        placed = simulation.placed - before;
     }
     let steady = rate(full, (simulation.placed, simulation.now));
     println!(
