@@ -180,7 +180,7 @@ impl JobState {
         }
         let Some(plan) = &mut self.plan else { return };
         match &message.body {
-            Body::UnitStarted(_) if plan.live.contains_key(&unit) => plan.begun = true,
+            Body::UnitStarted(_) if plan.live.contains_key(&unit) => plan.begin(),
             // Its node was given up before this reached the log.
             Body::UnitStarted(_) => self.lose(unit, UnitEnded::default()),
             Body::UnitEnded(report) => plan.end(unit, report, time),

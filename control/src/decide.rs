@@ -47,7 +47,11 @@ pub(crate) fn decide(
         let mut placer = Placer::new(Floor::new(cluster, outlook, tastes));
         for (job, plan) in cluster.attention.iter().filter_map(|&arrival| cluster.plan(arrival)) {
             // Each decision changes the plan, so the job is looked at again in the next round.
-            if !round.is_full() && !round.is_about(job.id) {
+            // An order to one of its nodes is a tenth as large as a launch.
+            if !round.is_full()
+                && !round.is_about(job.id)
+                && round.makes_room_for(plan.live.len() as u32 / 10)
+            {
                 attend(&mut placer, job, plan, &mut round);
             }
         }

@@ -51,7 +51,7 @@ pub(crate) struct Outlook {
     pub allowance: f64,
     pub heard: HashMap<JobId, Heard>,
     /// Since when this manager could have heard the nodes.
-    listening: Nanos,
+    pub listening: Nanos,
 }
 
 /// The last of one node.

@@ -16,8 +16,10 @@ use crate::place::{Placer, STARTING};
 use crate::round::Round;
 use crate::{Cluster, caps};
 
-/// Whoever asked this long ago is about to give up.
+/// Whoever asked this long before the manager began to listen has given up.
 const STALE: Nanos = 15 * xjob_schemas::SECOND;
+/// So that it fits in a round.
+const MOST_BYTES: usize = 400 << 10;
 const MOST_OF_USER: usize = 100;
 const MOST_IN_ALL: usize = 5000;
 /// Of one, whose decisions list them all.
@@ -94,7 +96,7 @@ pub(crate) fn answer(placer: &mut Placer, round: &mut Round) {
         state: None,
         evict: false,
     };
-    let outcome = if floor.now - stored < STALE {
+    let outcome = if floor.outlook.listening - stored < STALE {
         consider(placer, *id, ask)
     } else {
         Err("no manager saw it in time".into())
@@ -128,9 +130,13 @@ fn consider<'a>(
             let limits = cluster.accounts.limits_of(&booking.owner);
             let (from, lasting) =
                 (from.unwrap_or(now).max(now), lasting.or(limits.default_time).or(limits.time));
+            let memory_bytes = booking.memory_bytes.or(limits
+                .default_memory_bytes
+                .filter(|_| !booking.exclusive)
+                .map(|each| each.saturating_mul(booking.cpus.into())));
             let until = lasting.map(|lasting| from.saturating_add(lasting));
             let new = Reservation {
-                booking: booking.clone(),
+                booking: Booking { memory_bytes, ..booking.clone() },
                 from,
                 until,
                 begun: from == now,
@@ -300,6 +306,8 @@ fn grow<'a>(
     for room in rooms.concat().into_iter().map(|index| (index, &floor.rooms[index])) {
         new.shares.push((room.1.node.spec.name.clone(), seats[0].seeker.need_in(room.0, room.1)));
     }
+    let bytes = rmp_serde::to_vec_named(&new).map_or(0, |bytes| bytes.len());
+    require(bytes <= MOST_BYTES, "it names too many resources on too many nodes")?;
     check_limits(placer, id, &new).map(|()| new)
 }
 
@@ -309,14 +317,14 @@ fn check_limits(placer: &Placer, id: JobId, new: &Reservation) -> Result<(), Ref
     let mut has = caps::reserved(floor.cluster, owner, period, Some(id));
     has.add(&placer.taken_by(owner), 1);
     for node in floor.cluster.nodes.values().filter(|_| caps::caps_amounts(&limits)) {
-        let is_outside = |hold: &&crate::Hold| {
-            !node.claims.contains_key(&hold.reservation) && hold.reservation != id
-        };
         let own = node
             .holds
             .values()
             .filter(|hold| hold.owner == *owner && hold.until.max(floor.now + 1) > period.0);
-        own.filter(is_outside).for_each(|hold| has.add(&hold.amount, 1));
+        own.filter(|hold| {
+            hold.reservation != id || !new.shares.iter().any(|(name, _)| *name == node.spec.name)
+        })
+        .for_each(|hold| has.add(&hold.charged.0, 1));
     }
     let too_long = || {
         caps::too_long(owner, &limits, new.until.map(|until| until - new.from))
@@ -343,13 +351,17 @@ fn shrink(
         new.shares.remove(place);
     }
     require((by.nodes as usize) < new.shares.len(), "it would have no node left; release it")?;
-    let is_busy = |name: &str| {
-        floor.index(name).is_some_and(|index| {
-            floor.rooms[index].stays(floor.now, Sight::Sure).any(|stay| stay.2 == id)
-        })
+    let inside = |name: &str| {
+        let stays = floor
+            .index(name)
+            .into_iter()
+            .flat_map(|index| floor.rooms[index].stays(floor.now, Sight::Sure));
+        stays.filter(|stay| stay.2 == id)
     };
     let mut places: Vec<_> = (0..new.shares.len()).collect();
-    places.sort_by_cached_key(|&place| (is_busy(&new.shares[place].0), Reverse(place)));
+    places.sort_by_cached_key(|&place| {
+        (inside(&new.shares[place].0).next().is_some(), Reverse(place))
+    });
     let dropped: HashSet<_> =
         places[..by.nodes as usize].iter().map(|&place| new.shares[place].0.clone()).collect();
     new.shares.retain(|(name, _)| !dropped.contains(name));
@@ -360,6 +372,10 @@ fn shrink(
     )?;
     new.booking.cpus = new.booking.cpus.saturating_sub(by.cpus).max(1);
     new.shares.iter_mut().for_each(|(_, share)| share.cpus -= i64::from(by.cpus));
+    for (name, share) in new.shares.iter().filter(|_| by.cpus > 0) {
+        let used: i64 = inside(name).filter(|stay| !stay.3).map(|stay| stay.0.cpus).sum();
+        require(used <= share.cpus, &format!("its jobs have {used} CPUs on {name}"))?;
+    }
     require(by.time == 0 || new.until.is_some(), "it lasts until it is released")?;
     new.until = new.until.map(|until| until.saturating_sub(by.time));
     require(

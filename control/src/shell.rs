@@ -26,6 +26,7 @@ struct Shell<'a> {
     location: &'a Location,
     /// It was started on demand: it sees to it that there is an agent, and leaves when idle.
     local: bool,
+    options: Options,
     clock: Clock,
     replica: Replica,
     manager: Manager,
@@ -36,7 +37,8 @@ pub fn manage(location: &Location, options: Options, local: bool) -> Result<()> 
     let Some(presence) = Presence::take(location, Role::Manager, local)? else { return Ok(()) };
     let (clock, mut outage) = (Clock::start(), Outage::default());
     let manager = Manager::new(fastrand::u64(1..), options, clock.now());
-    let mut shell = Shell { location, local, clock, replica: Replica::load(location), manager };
+    let mut shell =
+        Shell { location, local, options, clock, replica: Replica::load(location), manager };
     let mut log = Outage::open(location)?;
     while let Err(error) = shell.serve(&*log, &mut outage) {
         anyhow::ensure!(!local || outage.is_brief(), error);
@@ -74,6 +76,12 @@ impl Shell<'_> {
             }
             if now - checked >= CHECK {
                 checked = now;
+                // Reservations go by the wall clock.
+                if (xjob_node::now() - self.clock.now()).abs() > HELD_UP {
+                    self.clock = Clock::start();
+                    self.manager = Manager::new(fastrand::u64(1..), self.options, self.clock.now());
+                    return Err(xjob_store::Error::Setting("the clock has jumped".into()));
+                }
                 if !self.replica.is_of(&log.head(Stream::Events)?) {
                     return Err(xjob_store::Error::Setting(
                         "the log has lost events that it had".into(),

@@ -104,6 +104,9 @@ fn tell(
     let misinformed =
         line.notes.iter().filter(|(old, _)| !(is_turn(old) && is_turn(note)) && *old != note);
     for &turn in misinformed.flat_map(|(_, turns)| turns.range(from..)).take(*left) {
+        if round.is_crammed() {
+            return;
+        }
         *left -= 1;
         if let Some((job, _)) =
             cluster.plan(turn.1).filter(|(job, _)| turn == from || !round.is_about(job.id))

@@ -32,6 +32,7 @@ fn a_reservation_keeps_its_resources_for_its_jobs(world: World) {
     assert_eq!(site.sorted("inside", 2), ["n2", "n2"]);
     site.until(&inside[2], "reason", "resources");
     site.sh("xjob reserve grow part --cpus 1").says(1, "n2 has not that much free");
+    site.sh("xjob reserve shrink part --cpus 1").says(1, "its jobs have 2 CPUs on n2");
     site.sh("xjob reserve grow part --nodes 1").says(1, "too few are free");
     site.sh("xjob reserve create --nodes 3").says(1, "there are only 2");
     site.sh("xjob reserve create --name part").says(1, "has that name");
@@ -148,4 +149,22 @@ fn a_reservation_is_its_owners_and_counts_against_their_limits() {
     bo.sh("xjob limits set bo --cpus none").says(1, "only an administrator");
     lab.admin().out("xjob reserve shrink hers --cpus 1");
     ana.out(&format!("xjob wait {waiting}"));
+}
+
+#[test]
+fn a_job_at_its_owners_limit_spawns_only_into_what_it_has() {
+    let site = Site::of_one(World::new(Log::Embedded), 8);
+    site.sh("xjob limits set --cpus 3").ok();
+    let job = site.submit("-- gate end");
+    site.until(&job, "state", "running");
+    let spawn = |flags: &str| {
+        site.sh(&format!("xjob spawn last {flags} -- sh -c 'echo >>spawned; gate end'")).ok()
+    };
+    site.sh("xjob reserve grow last --cpus 1").ok();
+    ["--cpus 1", "--cpus 1", ""].into_iter().for_each(|flags| _ = spawn(flags));
+    site.sorted("spawned", 3);
+    spawn("--cpus 1");
+    site.until(&job, "reason", "limit");
+    assert_eq!(site.json("xjob limits --json")["users"][0]["charged_cpus"], 3.0);
+    site.sh("touch end; xjob wait").ok();
 }

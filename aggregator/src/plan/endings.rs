@@ -31,6 +31,11 @@ impl Plan {
                 >= MOST_AVOIDED + if self.is_gang() { self.first_ranks() as usize } else { 0 }
     }
 
+    pub(crate) fn begin(&mut self) {
+        self.begun = true;
+        self.misfire.take_if(|_| self.spec.array.is_none());
+    }
+
     /// With no cost in retries.
     fn put_back(&mut self, unit: UnitId, cause: &str, time: Nanos) {
         let Some(Placed { rank, node, .. }) = self.live.remove(&unit) else { return };

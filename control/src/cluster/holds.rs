@@ -90,10 +90,16 @@ impl Cluster {
             .iter()
             .find(|(lender, _)| *lender == job)
             .map_or(0, |&(_, cpus)| cpus.into());
-        let due = match node.claims.contains_key(&hold.reservation) {
-            true => Default::default(),
-            false => (hold.amount.clone(), 2 * hold.amount.cpus - hold.amount.cpus.min(lent)),
-        };
+        let mut amount = hold.amount.clone();
+        match node.claims.get(&hold.reservation) {
+            // A job may have more than its own reservation, where that was free.
+            Some(claim) if claim.of_job => {
+                amount.merge(&claim.share, |has, share| (has - share).max(0))
+            }
+            Some(_) => amount = Amount::default(),
+            None => {}
+        }
+        let due = (amount.clone(), 2 * amount.cpus - amount.cpus.min(lent));
         let account = self.accounts.at(&hold.owner, self.time);
         account.taken.add(&hold.charged.0, -1);
         account.taken.add(&due.0, 1);

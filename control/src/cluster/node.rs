@@ -53,7 +53,7 @@ pub struct Hold {
     pub(super) cpus: i64,
     pub(crate) gpus: u64,
     /// What its owner's account has for it: the amount, and the rate in halves of a CPU.
-    pub(super) charged: (Amount, i64),
+    pub(crate) charged: (Amount, i64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -54,9 +54,9 @@ impl Seats<'_> {
 #[derive(Default)]
 pub(crate) struct Census {
     large: u32,
-    suited: u32,
+    pub suited: u32,
     pub untried: u32,
-    pub usable: u32,
+    usable: u32,
 }
 
 impl<'a> Floor<'a> {

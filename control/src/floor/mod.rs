@@ -98,27 +98,15 @@ impl<'a> Floor<'a> {
             && (self.always_keeps || self.open.iter().any(|&index| self.rooms[index].free.cpus > 0))
     }
 
-    /// Whether its units will be inside a reservation, or share CPUs that their job has.
-    pub(crate) fn is_at_home(&self, Seats { seeker, count, .. }: &Seats) -> bool {
-        let shares = seeker.need == Amount::default()
-            && seeker.taste.wants.require.is_none()
-            && seeker.present.len() >= *count as usize;
-        let own = self
-            .cluster
-            .reservations
-            .open
-            .get(&seeker.reservation)
-            .into_iter()
-            .flat_map(|own| &own.shares);
-        let has_room = |index: &usize| {
-            let room = &self.rooms[*index];
-            room.spare_inside(seeker.reservation, self.now, Sight::Sure)
-                .is_some_and(|spare| spare.covers(&seeker.need_in(*index, room)))
-        };
-        seeker.confined
-            || shares
-            || own.filter_map(|(name, _)| self.index(name)).filter(has_room).count()
-                >= *count as usize
+    /// To its job's own reservation, or to the CPUs that its job has. False if it has no such home.
+    pub(crate) fn keep_at_home(&self, seeker: &mut Seeker) -> bool {
+        seeker.confined = self.cluster.reservations.open.contains_key(&seeker.reservation);
+        let shares = !seeker.confined && seeker.need == Amount::default();
+        let away = (0..self.rooms.len())
+            .take_while(|_| shares)
+            .filter(|index| !seeker.present.contains_key(index));
+        seeker.barred.extend(away);
+        seeker.confined || shares
     }
 
     pub(crate) fn suits(&mut self, seeker: &Seeker<'a>, index: usize) -> bool {

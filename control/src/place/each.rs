@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use xjob_schemas::{MILLISECOND, Nanos, Obstacle};
 
-use super::{Batch, Guest, Outcome, Placer};
+use super::{Batch, Excess, Guest, Outcome, Placer};
 use crate::floor::Sight;
 use crate::round::Round;
 
@@ -39,13 +39,13 @@ impl<'a> Placer<'a> {
         let (most, mut outcome) = (plan.spec.concurrency.unwrap_or(u32::MAX) as usize, None);
         let was_contended = self.contended;
         while left > 0 && outcome.is_none() && !round.is_full() {
-            let seats = std::slice::from_ref(&batch.seats);
+            let excess = self.over_limit(guest, std::slice::from_mut(&mut batch.seats));
             if slots.len() >= most {
                 outcome = Some(Outcome::Blocked(
                     Obstacle::Concurrency,
                     format!("at most {most} of its tasks may run at once"),
                 ));
-            } else if let Some(detail) = self.over_limit(guest, seats) {
+            } else if let Some(Excess { detail, may_stay_home: false }) = excess {
                 outcome = Some(Outcome::Blocked(Obstacle::Limit, detail));
             } else if let Some(room) = self.room_for_one(batch) {
                 outcome = self.too_soon(guest);
@@ -56,7 +56,8 @@ impl<'a> Placer<'a> {
                     left -= 1;
                 }
             } else {
-                outcome = Some(self.blocked(guest, seats, round));
+                outcome =
+                    Some(self.blocked(guest, std::slice::from_ref(&batch.seats), excess, round));
             }
         }
         // At its owner's limit it gives its slots back, so that their other jobs get a turn.

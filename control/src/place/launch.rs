@@ -32,10 +32,7 @@ impl<'a> Placer<'a> {
     pub(super) fn take(&mut self, guest: &Guest<'a>, seeker: &mut Seeker, room: usize) -> Slot {
         let (amount, gpus) = self.floor.take(seeker, room);
         let (given, started) = self.given.entry(&guest.plan.spec.owner).or_default();
-        given.add(
-            &amount,
-            i64::from(!self.floor.rooms[room].node.claims.contains_key(&seeker.reservation)),
-        );
+        given.add(&amount, i64::from(!seeker.confined));
         *started += u32::from(!guest.has_units());
         if seeker.need.cpus == 0 {
             *seeker.present.entry(room).or_default() += 1;

@@ -16,8 +16,8 @@ use launch::Guest;
 
 /// With no node up, what cannot wait is put off for this long: a local agent may be starting.
 pub(crate) const STARTING: Nanos = 3 * SECOND;
-/// Whoever submitted an interactive job this long ago has given up.
-const STALE: Nanos = 30 * SECOND;
+/// Whoever submitted an interactive job this long before the manager began to listen has given up.
+const STALE: Nanos = 15 * SECOND;
 
 pub(crate) enum Outcome {
     /// It needs nothing more of this round.
@@ -36,6 +36,11 @@ pub(crate) struct Placer<'a> {
     /// The job that they are kept for, and when it is to start.
     pub first: Option<(JobId, Nanos)>,
     pub is_undecided: bool,
+}
+
+struct Excess {
+    detail: String,
+    may_stay_home: bool,
 }
 
 /// Ranks of one part that wait.
@@ -115,10 +120,17 @@ impl<'a> Placer<'a> {
 
     /// For an interactive job, which gets free CPUs, or else shared ones, or fails.
     pub(crate) fn place_now(&mut self, job: &'a JobState, plan: &'a Plan, round: &mut Round) {
-        let age = if plan.next_unit == 0 { self.floor.now - plan.stored } else { STARTING };
-        let outcome = match age {
-            STALE.. => Outcome::Blocked(Obstacle::Nodes, "no manager saw it in time".into()),
-            ..STARTING if self.floor.rooms.iter().all(|room| !room.up) => return,
+        let (is_new, floor) = (plan.next_unit == 0, &self.floor);
+        let outcome = match () {
+            _ if is_new && floor.outlook.listening - plan.stored > STALE => {
+                Outcome::Blocked(Obstacle::Nodes, "no manager saw it in time".into())
+            }
+            _ if is_new
+                && floor.now - plan.stored < STARTING
+                && floor.rooms.iter().all(|room| !room.up) =>
+            {
+                return;
+            }
             _ => self.place(job, plan, round),
         };
         if let Outcome::Blocked(obstacle, detail) = outcome {
@@ -195,9 +207,12 @@ impl<'a> Placer<'a> {
         round: &mut Round,
     ) -> Outcome {
         let mut parts = seats_of(&batches);
-        if let Some(detail) = self.over_limit(guest, &parts) {
-            return Outcome::Blocked(Obstacle::Limit, detail);
-        }
+        let excess = match self.over_limit(guest, &mut parts) {
+            Some(Excess { detail, may_stay_home: false }) => {
+                return Outcome::Blocked(Obstacle::Limit, detail);
+            }
+            excess => excess,
+        };
         let mut rooms = self
             .floor
             .known_hindrance(&parts)
@@ -208,7 +223,7 @@ impl<'a> Placer<'a> {
             parts.iter_mut().for_each(|seats| seats.seeker.sight = Sight::Borrowing);
             rooms = self.floor.match_all(&parts);
         }
-        let Some(rooms) = rooms else { return self.blocked(guest, &parts, round) };
+        let Some(rooms) = rooms else { return self.blocked(guest, &parts, excess, round) };
         if let Some(outcome) = self.too_soon(guest) {
             return outcome;
         } else if !round.makes_room_for(parts.iter().map(|seats| seats.count * seats.units()).sum())
@@ -231,30 +246,31 @@ impl<'a> Placer<'a> {
         Outcome::Settled
     }
 
-    fn over_limit(&self, guest: &Guest, parts: &[Seats]) -> Option<String> {
+    /// At its owner's limit, a job may still have units where they add nothing to what it is charged: these are then kept to that.
+    fn over_limit(&self, guest: &Guest, parts: &mut [Seats]) -> Option<Excess> {
         let (cluster, owner) = (self.floor.cluster, &guest.plan.spec.owner);
         let (limits, account) =
             (cluster.accounts.limits_of(owner), cluster.accounts.users.get(owner)?);
         let (given, started) = self.given.get(owner.as_str()).cloned().unwrap_or_default();
-        if let Some(most) = limits
+        let too_many = limits
             .jobs
-            .filter(|&most| !guest.has_units() && account.running.len() as u32 + started >= most)
+            .filter(|&most| !guest.has_units() && account.running.len() as u32 + started >= most);
+        let too_long = || {
+            parts
+                .iter()
+                .find_map(|seats| caps::too_long(owner, &limits, seats.seeker.taste.job.time_limit))
+        };
+        if let Some(detail) = too_many
+            .map(|most| format!("at most {most} of {owner}'s jobs may run at once"))
+            .or_else(too_long)
         {
-            return Some(format!("at most {most} of {owner}'s jobs may run at once"));
-        }
-        let too_long = parts
-            .iter()
-            .find_map(|seats| caps::too_long(owner, &limits, seats.seeker.taste.job.time_limit));
-        // What is in a reservation was counted with that.
-        if too_long.is_some()
-            || !caps::caps_amounts(&limits)
-            || parts.iter().all(|seats| self.floor.is_at_home(seats))
-        {
-            return too_long;
+            return Some(Excess { detail, may_stay_home: false });
+        } else if !caps::caps_amounts(&limits) || guest.plan.spec.manner.reservation.is_some() {
+            return None;
         }
         let (until, mut more) =
             (parts.iter().map(|seats| seats.seeker.until).max()?, Amount::default());
-        for seats in parts {
+        for seats in &*parts {
             more.add(
                 &Amount { cpus: seats.seeker.need.cpus.max(1), ..seats.seeker.need.clone() },
                 (seats.count * seats.units()).into(),
@@ -262,7 +278,11 @@ impl<'a> Placer<'a> {
         }
         let mut has = caps::reserved(cluster, owner, (self.floor.now, until), None);
         [&account.taken, &given].into_iter().for_each(|amount| has.add(amount, 1));
-        caps::excess(owner, &limits, &has, &more)
+        let detail = caps::excess(owner, &limits, &has, &more)?;
+        Some(Excess {
+            detail,
+            may_stay_home: parts.iter_mut().all(|seats| self.floor.keep_at_home(&mut seats.seeker)),
+        })
     }
 
     fn too_soon(&self, guest: &Guest) -> Option<Outcome> {
@@ -273,7 +293,16 @@ impl<'a> Placer<'a> {
     }
 
     /// For units that found no room.
-    fn blocked(&mut self, guest: &Guest, parts: &[Seats<'a>], round: &mut Round) -> Outcome {
+    fn blocked(
+        &mut self,
+        guest: &Guest,
+        parts: &[Seats<'a>],
+        excess: Option<Excess>,
+        round: &mut Round,
+    ) -> Outcome {
+        if let Some(Excess { detail, .. }) = excess {
+            return Outcome::Blocked(Obstacle::Limit, detail);
+        }
         let Guest { job, plan, .. } = *guest;
         let Some((obstacle, detail)) =
             self.floor.known_hindrance(parts).or_else(|| self.floor.hindrance(parts))
@@ -287,9 +316,10 @@ impl<'a> Placer<'a> {
         {
             // One that has been running can wait for its nodes to come back.
             let is_hopeless = |seats| {
+                let census = self.floor.census(seats);
                 !plan.begun
                     || plan.spec.array.is_none()
-                    || self.floor.census(seats).untried < seats.count
+                    || (census.untried == 0 && census.suited > 0)
             };
             if parts.iter().any(is_hopeless) {
                 round.about(job, 0, Body::JobAbandoned { obstacle: Obstacle::Nodes, detail });
