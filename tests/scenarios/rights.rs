@@ -26,6 +26,7 @@ const HERS: Row = [404, 404, 404, 200, 404, 403];
 const FRESH: &str = "share $(xjob submit --after held -- true)";
 const ENDED: &str = "share $(xjob submit --wait -- true)";
 const RESERVED: &str = "xjob reserve release r 2>/dev/null; xjob reserve create --name r --time 1h";
+const SCRIPT: &str = "echo 'function sense() end' | admin script load sensor - --name s";
 const METRIC: &str = "xjob metric set m 1 --job held && xjob metric buffer m --reader r --job held";
 
 /// A request, its body, what the owner does before each try, and who gets what. `{job}` is the job that
@@ -72,6 +73,10 @@ const TABLE: &[(&str, &str, &str, Row)] = &[
     ("POST /v1/jobs/{job}/rules", r#"{"rule": "m > 99 => exec true"}"#, "", OWN),
     ("DELETE /v1/jobs/{job}/rules/{rule}", "", "xjob rule add held 'm > 98'", CONTROL),
     ("DELETE /v1/jobs/{job}/rules/{rule}", "", "xjob rule add held 'm > 98 => exec true'", OWN),
+    ("GET /v1/jobs/{job}/params", "", "", READ),
+    ("PUT /v1/jobs/{job}/params/p", r#"{"value": 1}"#, "", CONTROL),
+    ("GET /v1/jobs/{job}/params/p", "", "", READ),
+    ("DELETE /v1/jobs/{job}/params/p", "", "xjob param set p 1 --job held", CONTROL),
     ("GET /v1/compare?first={job}&second={job}", "", "", READ),
     ("GET /v1/usage", "", "", ANYONE),
     ("GET /v1/reservations", "", "", ANYONE),
@@ -89,6 +94,10 @@ const TABLE: &[(&str, &str, &str, Row)] = &[
     ("GET /v1/node-rules", "", "", ADMIN),
     ("POST /v1/node-rules", r#"{"rule": "silent"}"#, "", ADMIN),
     ("DELETE /v1/node-rules/{rule}", "", "admin nodes rule add silent", ADMIN),
+    ("GET /v1/scripts", "", "", ADMIN),
+    ("PUT /v1/scripts/s", r#"{"kind": "sensor", "source": "function sense() end"}"#, "", ADMIN),
+    ("GET /v1/scripts/s", "", "", ADMIN),
+    ("DELETE /v1/scripts/s", "", SCRIPT, ADMIN),
     ("GET /v1/me", "", "", ANYONE),
     ("GET /v1/users", "", "", ADMIN),
     ("GET /v1/users/owner", "", "", ONESELF),
@@ -240,6 +249,8 @@ fn the_log_takes_from_a_user_only_what_is_theirs_to_say() {
     let her_run: JobId = ana.out("xjob run --quiet printenv XJOB_JOB").parse().unwrap();
     let his: JobId = bo.out("xjob submit --wait --quiet true").parse().unwrap();
     ana.out("xjob share held --read bo");
+    let steered = ana.out("xjob submit --hold --name steered true").parse().unwrap();
+    ana.out("xjob share steered --control bo");
     let log = Location::embedded(&lab.path("home"))
         .unwrap()
         .through(&lab.login(&bo.token))
@@ -270,7 +281,22 @@ fn the_log_takes_from_a_user_only_what_is_theirs_to_say() {
         name: "bo".into(),
         user: User { admin: true, ..User::default() },
     };
+    let param = |name: &str| Body::ParamSet { name: name.into(), value: Some("1".into()) };
+    let (typed, noted) = (
+        Body::TerminalInput(TerminalInput::Interrupt {}),
+        Body::UnitNoted(Note::Exited { status: 0 }),
+    );
     let appends = [
+        (hers, param("p"), 403),
+        (steered, param("p"), 200),
+        (steered, param("a b"), 400),
+        (steered, typed.clone(), 403),
+        (steered, noted.clone(), 403),
+        (his, typed, 200),
+        (his, noted, 200),
+        (steered, Body::Requested { id: 1, request: Request::Commit {} }, 403),
+        (steered, Body::Requested { id: 1, request: Request::Evict { signal: 9, grace: 0 } }, 403),
+        (hers, Body::JobAsked { id: 1, ask: Ask::Migrate { unit: None } }, 403),
         (hers, ended.clone(), 403),
         (her_run, ended.clone(), 404),
         (his, ended.clone(), 403),
@@ -298,6 +324,33 @@ fn the_log_takes_from_a_user_only_what_is_theirs_to_say() {
     ];
     for (job, body, expected) in appends {
         assert_eq!(status(log.append(&[record(job, body.clone())])), expected, "{body:?}");
+    }
+    let (cause, release) = (String::new, ReservationAsk::Release { evict: true });
+    let decided =
+        ReservationDecided { reservation: his, ask: None, refusal: None, state: None, evict: true };
+    let limits = DirectoryChange::LimitsSet { user: Some("bo".into()), limits: Limits::default() };
+    let failure = ScriptChange::Failed { id: 1, name: "s".into(), node: None, cause: cause() };
+    let of_daemons = [
+        (his, Body::UnitPrepared {}),
+        (his, Body::TerminalNotice(TerminalNotice::Taken { client: 1, count: 1 })),
+        (his, Body::JobCommitted {}),
+        (his, Body::JobRecalled { cause: cause() }),
+        (his, Body::JobAbandoned { obstacle: Obstacle::Limit, detail: cause() }),
+        (his, Body::UnitEvicted { cause: cause(), fate: Fate::Again }),
+        (his, Body::CpusLent { node: "n1".into(), cpus: 1 }),
+        (node, Body::YieldOrdered { jobs: vec![(hers, 1)] }),
+        (node, Body::NodeFiles(Holdings::default())),
+        (JobId::RESERVATIONS, Body::ReservationAsked { id: 1, reservation: his, ask: release }),
+        (JobId::RESERVATIONS, Body::ReservationDecided(decided)),
+        (JobId::SCRIPTS, Body::ScriptChanged(failure)),
+        (JobId::DIRECTORY, Body::DirectoryChanged(limits)),
+    ];
+    // Neither where it belongs nor under a job of his own, and neither as a message nor as a claim.
+    for (job, body) in of_daemons {
+        for record in [job, his].map(|job| record(job, body.clone())) {
+            let tries = [log.claim(&record).map(drop), log.append(&[record])];
+            assert_eq!(tries.map(status), [403; 2], "{body:?}");
+        }
     }
     assert_eq!(lab.show(&JobId::of_job(2).to_string())["owner"], "bo");
     let misfiled = Record { subject: record(hers, ended.clone()).subject, ..record(new, ended) };
@@ -331,6 +384,8 @@ fn the_log_takes_from_a_user_only_what_is_theirs_to_say() {
         (Filter::stream(Stream::Events), 403),
         (of(node), 403),
         (of(JobId::DIRECTORY), 403),
+        (of(JobId::RESERVATIONS), 403),
+        (of(JobId::SCRIPTS), 403),
         (of(her_run), 404),
         (of(hers), 200),
     ] {
@@ -348,6 +403,12 @@ fn the_log_takes_from_a_user_only_what_is_theirs_to_say() {
     );
     assert_eq!(status(log.put_blob(&spec(hers).main.recipe, b"other")), 400);
     wait_for("his copy to end", || (bo.out(&format!("xjob status {new}")) == "done").then_some(()));
+    let (mut guest, id) = (spec(his), JobId::of_job(3));
+    guest.manner.reservation = ana.out("xjob reserve create --time 1h").parse().ok();
+    log.claim(&record(id, Body::JobSubmitted(guest))).unwrap();
+    wait_for("his job to be kept out of her reservation", || {
+        (bo.get(&format!("/v1/jobs/{id}/status"))["reason"] == "reservation").then_some(())
+    });
     assert_eq!(
         [ana.out("xjob status held"), bo.get("/v1/me")["admin"].to_string()],
         ["running", "false"]
