@@ -1,5 +1,9 @@
 //! The stored format: golden files, and what readers do with messages that they do not expect.
 
+#[path = "format/scheduling.rs"]
+mod scheduling;
+
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -286,7 +290,16 @@ fn access_examples() -> Vec<Body> {
 }
 
 fn examples() -> Vec<Body> {
-    [unit_examples(), control_examples(), access_examples()].concat()
+    [unit_examples(), control_examples(), access_examples(), scheduling::examples()].concat()
+}
+
+#[test]
+fn every_kind_has_an_example() {
+    // Serde lists them all when it meets another.
+    let other = serde::de::value::StrDeserializer::<serde::de::value::Error>::new("?");
+    let refusal = <Body as serde::Deserialize>::deserialize(other).unwrap_err().to_string();
+    let (examples, kinds) = (examples(), refusal.split('`').skip(3).step_by(2));
+    assert_eq!(BTreeSet::from_iter(kinds), examples.iter().map(Body::kind).collect());
 }
 
 #[test]
