@@ -29,12 +29,23 @@ pub struct Submission {
     pub memory_bytes: Option<u64>,
     pub time_limit_s: Option<f64>,
     pub retries: Option<u32>,
+    pub gpus: Option<u32>,
+    /// ClassAd expressions on the node.
+    pub require: Option<String>,
+    pub rank: Option<String>,
+    pub priority: Option<i32>,
+    pub hold: bool,
+    pub reservation: Option<String>,
     pub nodes: Option<u32>,
+    pub ranks: Option<u32>,
     /// Such as `1-100`.
     pub array: Option<String>,
     /// Jobs that must succeed first.
     pub after: Vec<String>,
     pub rules: Vec<String>,
+    /// Any other fields of `POST /v1/jobs`, such as `parts`, `mpi` and `service_level`.
+    #[serde(flatten)]
+    pub rest: BTreeMap<String, Value>,
     /// Submissions with the same key make one job. With none, one is drawn for each call.
     #[serde(skip)]
     pub idempotency_key: Option<String>,
@@ -181,6 +192,15 @@ impl Server {
 
     pub fn cancel(&self, job: &str) -> Result<(), Error> {
         self.call("POST", &path(job, "/cancel"), None)
+    }
+
+    /// No more of it starts, until it is released.
+    pub fn hold(&self, job: &str) -> Result<(), Error> {
+        self.call("POST", &path(job, "/hold"), None)
+    }
+
+    pub fn release(&self, job: &str) -> Result<(), Error> {
+        self.call("POST", &path(job, "/release"), None)
     }
 
     pub fn params(&self, job: &str) -> Result<BTreeMap<String, String>, Error> {

@@ -22,10 +22,12 @@ mod connection;
 mod jobs;
 mod login;
 mod program;
+mod reservations;
 mod stream;
 
 pub use connection::{Error, Server, host_authorities, is_loopback};
 pub use jobs::{Job, State, Status, Submission, escaped};
 pub use login::{Login, home};
 pub use program::{Client, Firing, Firings, Value};
+pub use reservations::{Booking, Reservation, Resized, Resizing, Share};
 pub use stream::{Event, Output, Stream};

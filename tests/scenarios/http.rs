@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 
 use serde_json::{Value, json};
-use xjob_client::{State, Submission};
+use xjob_client::{Booking, Resizing, State, Submission};
 
 use crate::lab::Lab;
 use crate::world::{column, list, wait_for};
@@ -66,6 +66,43 @@ fn the_rust_client_submits_queries_waits_and_subscribes() {
     .unwrap();
     lab.sh("tar xf got.tar").ok();
     crate::paraver::Trace::checked(&lab, &id);
+}
+
+#[test]
+fn the_rust_client_reserves_resizes_holds_and_releases() {
+    let lab = Lab::new("", 3);
+    let (api, mut booking, mut by) =
+        (lab.add("ana", "").api, Booking::default(), Resizing::default());
+    (booking.name, booking.duration_s, by.cpus) = (Some("a/b".into()), Some(3600.0), Some(2));
+    let made = api.reserve(&booking).unwrap();
+    assert_eq!(api.reservations().unwrap(), std::slice::from_ref(&made));
+    assert_eq!(api.grow_reservation("a/b", &by).unwrap().reservation.nodes[0].cpus, 3);
+    let refusal = api.grow_reservation("a/b", &by).unwrap_err();
+    assert!(matches!(refusal, xjob_client::Error::Refused { status: 409, .. }), "{refusal}");
+    by.cpus = Some(1);
+    assert_eq!(api.shrink_reservation(&made.id, &by).unwrap().reservation.nodes[0].cpus, 2);
+
+    let mut job = shell("true");
+    (job.reservation, job.hold, job.ranks) = (made.name, true, Some(2));
+    (job.require, job.priority) = (Some(r#"Name == "n1""#.into()), Some(-1));
+    job.rest.insert("service_level".into(), json!({"condition": "true"}));
+    let id = api.submit(&job).unwrap();
+    assert_eq!(api.status(&id).unwrap().reason.unwrap(), "held");
+    api.release(&id).unwrap();
+    assert_eq!(api.wait(&id).unwrap().state, State::Done);
+    let request = &api.job(&id).unwrap().rest["request"];
+    assert_eq!(
+        json!(
+            ["reservation", "ranks", "require", "priority", "condition"].map(|key| &request[key])
+        ),
+        json!([made.id, 2, job.require, -1, "true"])
+    );
+    api.release_reservation("a/b", false).unwrap();
+    assert_eq!(api.reservations().unwrap(), []);
+
+    (job.reservation, job.hold, job.gpus) = (None, false, Some(1));
+    api.hold(&api.submit(&job).unwrap()).unwrap();
+    assert_eq!(api.status("last").unwrap().reason.unwrap(), "held");
 }
 
 #[test]

@@ -78,6 +78,42 @@ def test_a_wait_times_out_and_a_cancel_ends_the_job(site):
     assert site.admin.wait(job, 0)["state"] == "cancelled"
 
 
+def test_a_reservation_is_made_resized_and_released(site):
+    server = site.add_user("booker")
+    made = server.reserve(name="a/b", duration_s=3600)
+    assert made in server.reservations()
+    assert server.grow_reservation("a/b", cpus=2)["nodes"][0]["cpus"] == 3
+    assert server.shrink_reservation(made["id"], cpus=1)["nodes"][0]["cpus"] == 2
+    job = server.submit(["sh", "-c", site.gate("never")], cpus=3, reservation="a/b")
+    server.hold(job)
+    server.grow_reservation("a/b", cpus=1)
+    assert server.status(job)["reason"] == "held"
+    server.release(job)
+    site.wait_for_state(job, "running")
+    server.release_reservation(job, evict=True)
+    assert server.wait(job)["state"] != "done"
+    assert made["id"] not in [reservation["id"] for reservation in server.reservations()]
+
+
+def test_a_job_is_submitted_with_what_the_scheduler_reads(site):
+    with pytest.raises(Refused, match="require: .*line 2, column 8") as refusal:
+        site.admin.submit(["true"], parts=[{"require": "true &&\nCpus > > 1"}])
+    assert refusal.value.status == 400
+    reservation = site.admin.reserve(cpus=3)["id"]
+    wants = {"require": "Cpus == 4", "rank": "-LoadAvg", "priority": 5, "reservation": reservation}
+    parts = [{"ranks": 2}, {"command": ["sh", "-c", "echo other $RANK"]}]
+    level = {"condition": "Cpus > 0", "otherwise": "vacate", "signal": "USR1", "grace_s": 1}
+    command = ["sh", "-c", "echo $RANK of $WORLD_SIZE"]
+    job = site.admin.submit(command, **wants, parts=parts, mpi="plain", service_level=level, hold=True)
+    view = site.admin.job(job)
+    assert view["reason"] == "held"
+    assert view["request"].items() >= {**wants, "parts": 2, "ranks": 3, "condition": "Cpus > 0"}.items()
+    site.admin.release(job)
+    assert sorted(text_of(site.admin.logs(job)).splitlines()) == ["0 of 3", "1 of 3", "other 2"]
+    assert site.admin.wait(job)["state"] == "done"
+    site.admin.release_reservation(reservation)
+
+
 def test_threads_share_a_server_and_one_key_makes_one_job(site):
     server = site.add_user("keys")
     with ThreadPoolExecutor(8) as pool:

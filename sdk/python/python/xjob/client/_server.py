@@ -32,6 +32,10 @@ def _path(job: str, rest: str = "", **query: object) -> str:
     return f"/v1/jobs/{quote(job, safe='')}{rest}{_query(query)}"
 
 
+def _reservation(name: str, rest: str = "", **query: object) -> str:
+    return f"/v1/reservations/{quote(name, safe='')}{rest}{_query(query)}"
+
+
 def _query(fields: dict[str, object]) -> str:
     given = {name: value for name, value in fields.items() if value is not None}
     words = {name: str(value).lower() if isinstance(value, bool) else value for name, value in given.items()}
@@ -44,7 +48,8 @@ class Server:
     With no `url`, it reads `XJOB_URL`, `XJOB_TOKEN` and `XJOB_CERTIFICATE`. What is still missing comes from
     `xjob login`. `certificate` names a PEM file with a certificate and its key. It connects at the first request.
 
-    A job is named by its id, the start of one, its name, or `last`.
+    A job is named by its id, the start of one, its name, or `last`. A reservation is named in the first three
+    ways, or by a job that is in it.
     """
 
     def __init__(
@@ -112,6 +117,33 @@ class Server:
     def cancel(self, job: str) -> None:
         """Returns once it has ended."""
         self.call("POST", _path(job, "/cancel"))
+
+    def hold(self, job: str) -> None:
+        """No more of it starts, until it is released."""
+        self.call("POST", _path(job, "/hold"))
+
+    def release(self, job: str) -> None:
+        self.call("POST", _path(job, "/release"))
+
+    def reserve(self, **fields: object) -> dict[str, Any]:
+        """It is granted or refused at once. Fields are such as `name`, `nodes`, `cpus`, `start` and `duration_s`."""
+        return dict(self.call("POST", "/v1/reservations", fields))
+
+    def reservations(self) -> list[dict[str, Any]]:
+        """By their starts, with those that the caller's running jobs have for themselves."""
+        return list(self.call("GET", "/v1/reservations")["reservations"])
+
+    def grow_reservation(self, reservation: str, **by: object) -> dict[str, Any]:
+        """By `nodes`, `node_names`, `cpus` or `duration_s`. Returns it, with the nodes that were `added`."""
+        return dict(self.call("POST", _reservation(reservation, "/grow"), by))
+
+    def shrink_reservation(self, reservation: str, **by: object) -> dict[str, Any]:
+        """By the same, and returns it with those `removed`. With `evict`, its units on those are ended."""
+        return dict(self.call("POST", _reservation(reservation, "/shrink"), by))
+
+    def release_reservation(self, reservation: str, *, evict: bool = False) -> None:
+        """With `evict`, the units that run in it are ended."""
+        self.call("DELETE", _reservation(reservation, evict=evict))
 
     def params(self, job: str) -> dict[str, str]:
         return dict(self.call("GET", _path(job, "/params"))["params"])
