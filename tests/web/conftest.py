@@ -152,8 +152,8 @@ class Site(Service):
     def user_environment(self, token: str | None = None) -> dict[str, str]:
         return self.environment("user", XJOB_URL=self.url, XJOB_TOKEN=token or self.token)
 
-    def add_node(self, name: str) -> subprocess.Popen:
-        arguments = ["agent", "--name", name, "--cpus", "4", "--mem", "4G", "--allow-root"]
+    def add_node(self, name: str, *flags: str) -> subprocess.Popen:
+        arguments = ["agent", "--name", name, "--cpus", "4", "--mem", "4G", "--allow-root", *flags]
         agent = self.start(*arguments, env=self.environment(name, XJOB_URL=self.join_token))
         wait_for(lambda: any(n["name"] == name and n["state"] == "up" for n in self.api("GET", "v1/nodes")["nodes"]))
         return agent

@@ -88,9 +88,14 @@ def test_the_list_is_live_and_keeps_focus_and_selection(ui, page):
 def test_a_node_shows_its_work_and_is_drained(site, page):
     job = site.submit("--cpus", "3", "--mem", "1G", "--", "sh", "-c", site.gate("end"))
     site.wait_for_state(job, "running")
+    site.add_node("n2", "--gpus", "2")
+    site.cli("reserve", "create", "--cpus", "2", "--gpus", "1")
     visit(page, site, "nodes")
     node = row(page, "n1")
-    expect(node.locator("td")).to_contain_text(["n1", "up", "3 of 4", "1.0 GiB of 4.0 GiB", job])
+    cells = ["n1", "up", "3 of 4", "1 used, 1 free", "0 used, 4 free", "1.0 GiB of 4.0 GiB", job]
+    expect(node.locator("td")).to_contain_text(cells)
+    expect(row(page, "n2").locator("td")).to_contain_text(["n2", "0 of 4", "2", "0 used, 2 free", "0 of 2"])
+    expect(page.get_by_text("2 of 2 up, 3 CPUs free")).to_be_visible()
     press(node, "Drain")
     expect(node.locator(".badge")).to_have_text("draining")
     assert site.api("GET", "v1/nodes")["nodes"][0]["drained"]

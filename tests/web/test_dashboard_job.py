@@ -155,11 +155,17 @@ def test_a_running_job_is_followed_and_steered(site, page):
 
 
 def test_a_waiting_job_says_why(site, page):
-    job = site.submit("--cpus", "64", "--", "true")
+    job = site.submit("--cpus", "64", "--require", 'Name == "<b>" || Name == "n2"', "--", "true")
     visit(page, site, f"jobs/{job}")
     expect(page.locator(".title .badge")).to_have_text("submitted")
     expect(page.locator(".reason")).to_contain_text("64")
     expect(card(page, "Process tree")).to_contain_text("None has started.")
+    why = card(page, "Why it waits")
+    expect(row(why, "<b>").locator("td")).to_have_text(['Name == "<b>" || Name == "n2" is false', "1", "n1"])
+    site.add_node("n2")
+    site.cli("update", job, "--cpus", "1")
+    expect(page.locator(".title .badge")).to_have_text("done")
+    expect(why).to_be_hidden()
 
 
 def test_output_resumes_without_repeats_after_the_tab_was_hidden(site, page):

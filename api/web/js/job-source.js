@@ -10,6 +10,7 @@ function serverSource(id) {
     job: (signal) => getJson(address, { signal }),
     timeline: (signal) => getJson(`${address}/timeline`, { signal }),
     advice: (signal) => getJson(`${address}/advice`, { signal }),
+    why: (signal) => getJson(`${address}/why`, { signal }),
     charts: (signal, range) => {
       const query = { width: CHART_COLUMNS, from_s: range?.[0], to_s: range?.[1] };
       return getJson(`${address}/charts`, { query, signal });

@@ -30,6 +30,7 @@ function showJob({ root, signal }, source) {
 /** A part has an `element`; and may have `update`, for a newer `view.job`, and `reload`, for a change of state. */
 function layOutJob(root, view) {
   const summary = jobSummary(view);
+  const why = jobWhy(view);
   const charts = jobCharts(view);
   const timeline = jobTimeline(view);
   const tree = jobTree(view);
@@ -47,6 +48,7 @@ function layOutJob(root, view) {
   root.replaceChildren(
     ...present([
       summary.element,
+      why.element,
       card("Over time", [timeline.element, charts.element], zoomControls(view.zoom)),
       h("div.columns", advice.element, programs.element, metrics.element, firings.element),
       tree.element,
@@ -54,5 +56,5 @@ function layOutJob(root, view) {
       view.source.isLive && jobEvents(view),
     ]),
   );
-  return [summary, charts, advice, programs, metrics, { reload: reloadProcesses }];
+  return [summary, why, charts, advice, programs, metrics, { reload: reloadProcesses }];
 }
