@@ -1,6 +1,7 @@
 """The OpenAPI document is valid, and schemathesis finds no 5xx and no answer that breaks it.
 
-No agent is alive while it runs, so no command that it makes up is run. No webhook or mail is allowed either.
+An agent is alive only for the routes of reservations, so no command that it makes up is run. No webhook or mail is
+allowed either.
 """
 
 import json
@@ -8,6 +9,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -16,12 +18,14 @@ from deployment import Deployment
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
 CALLER = "fuzzer"
+POLICY = "function rank(job, node) return 1 end"
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # They need a job that runs, or somewhere to send notifications.
 OUT_OF_REACH = {
     *("signal", "spawn", "add_rule", "remove_rule", "set_interval", "define_metric", "remove_metric", "push_value"),
-    *("set_step", "set_buffer", "remove_buffer", "drain_buffer", "subscribe", "unsubscribe"),
+    *("set_step", "set_buffer", "remove_buffer", "drain_buffer", "migrate", "subscribe", "unsubscribe"),
 }
+NEED_A_NODE = "^/v1/reservations"
 
 
 def operations(document: dict) -> list[dict]:
@@ -37,8 +41,8 @@ def test_the_document_is_valid(tmp_path):
     assert len(names) == len(set(names)) > 50
 
 
-def populate(site: Deployment, is_admin: bool) -> tuple[dict, dict[str, list]]:
-    """The caller's credential, and values that mean something, by a parameter or field, or an operation and that."""
+def populate(site: Deployment, is_admin: bool) -> tuple[dict, subprocess.Popen, dict[str, list]]:
+    """The caller's credential, the agent, and values that mean something: by a field, or an operation and that."""
     user = site.add_user(CALLER, admin=is_admin)
     site.add_user("other", groups=["lab"])
     own, agent = site.credential(CALLER), site.add_node()
@@ -46,17 +50,35 @@ def populate(site: Deployment, is_admin: bool) -> tuple[dict, dict[str, list]]:
     ended = [user.submit(["echo", "loss=5"], **watched), user.submit(["false"], array="1-2")]
     assert [user.wait(job)["state"] for job in ended] == ["done", "failed"]
     site.cli("run", "--quiet", "--name", "ran", "--", "true", token=own["secret"])
-    agent.terminate()
-    agent.wait()
-    wait_for(lambda: site.node("n1")["state"] == "left")
-    queued, spare = user.submit(["true"], **watched), user.submit(["true"])
-    jobs = [*ended, user.job("ran")["id"], queued, site.admin.submit(["true"])]
+    never = {"require": 'Name == "n2"'}
+    queued, spare, held = (user.submit(["true"], **watched, **never, hold=hold) for hold in (False, False, True))
+    jobs = [*ended, user.job("ran")["id"], queued, site.admin.submit(["true"], **never)]
+    for name in ("kept", "spare"):
+        user.reserve(name=name, duration_s=3600)
+        user.set_param(queued, name, 1)
+        site.admin.call("PUT", f"/v1/scripts/{name}", {"kind": "policy", "source": POLICY})
     for job in jobs[:-1]:
         user.call("PUT", f"/v1/jobs/{job}/grants/group:lab", {"right": "read"})
     site.add_user("spare")
-    return own, {
+    values = {
         **dict.fromkeys(["job", "first", "second"], jobs),
-        **{f"{name} job": [queued, *jobs] for name in ("update", "suspend", "resume")},
+        **{f"{name} job": [queued, *jobs] for name in ("update", "suspend", "resume", "hold", "why")},
+        **{f"{name}_param job": [queued, *jobs] for name in ("show", "set", "unset")},
+        **{f"update {name}": [None] for name in ("name", "tags", "memory_bytes", "time_limit_s", "concurrency")},
+        **{f"update {name}": [1] for name in ("nodes", "cpus", "retries", "priority", "gpus")},
+        "release job": [held, *jobs],
+        **{name: ["kept"] for name in ("reservation", "param", "script")},
+        **{
+            name: ["spare"] for name in ("release_reservation reservation", "unset_param param", "remove_script script")
+        },
+        "reserve duration_s": [0.001, 60],
+        "start": [None, (datetime.now(UTC) + timedelta(days=1)).isoformat()],
+        "duration_s": [1],
+        "node_names": [None, ["n1"]],
+        "require": ["Cpus > 1", 'regexp("^n", Name)'],
+        "rank": ["-LoadAvg"],
+        "source": [POLICY, "function rank() while true do end end"],
+        "version": [1],
         "cancel job": [spare, ended[0]],
         "rerun job": ended[1:],
         "user": [CALLER, "other"],
@@ -75,6 +97,7 @@ def populate(site: Deployment, is_admin: bool) -> tuple[dict, dict[str, list]]:
         "since": ["2020-01-31T00:00:00Z"],
         "budget": [["cpu=+10%"]],
     }
+    return own, agent, values
 
 
 def record(**fields: dict) -> dict:
@@ -120,36 +143,39 @@ def answers(site: Deployment) -> Counter:
     return Counter({(int(code), name): int(count) for code, name, count in rows})
 
 
+def fuzz(site: Deployment, own: dict, values: dict[str, list], selection: str):
+    document = site.admin.call("GET", "/openapi.json")
+    narrow(document, values)
+    (site.folder / "openapi.json").write_text(json.dumps(document))
+    options = [f"--url={site.url}", f"--header=Authorization: Bearer {own['secret']}", f"--checks={CHECKS}"]
+    options += ["--phases=coverage,fuzzing", "--max-examples=10", "--seed=1", "--generation-database=none"]
+    options += ["--suppress-health-check=all", "--request-timeout=30", "--no-shrink", "--warnings=off", "--no-color"]
+    (first,) = site.admin.call("GET", f"/v1/users/{ACCOUNT}/credentials")["credentials"]
+    variables = {
+        "SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py")),
+        "FUZZ_KEPT_USERS": f"{CALLER} {ACCOUNT}",
+        "FUZZ_KEPT_CREDENTIALS": f"{own['id']} {first['id']}",
+        "FUZZ_ENDED_FOR_GOOD": next(job["id"] for job in site.admin.jobs() if job["name"] == "ran"),
+        "no_proxy": "*",
+    }
+    program = Path(sys.executable).with_name("schemathesis")
+    command = [*DIES_WITH_PARENT, program, "run", "openapi.json", selection, *options]
+    subprocess.run(command, cwd=site.folder, env=site.environment("user", **variables), check=True)
+
+
 @pytest.mark.parametrize("is_admin", [True, False], ids=["administrator", "user"])
 def test_schemathesis_finds_nothing(tmp_path, is_admin):
     with Deployment(tmp_path) as site:
         site.launch()
-        own, values = populate(site, is_admin)
-        document = site.admin.call("GET", "/openapi.json")
-        narrow(document, values)
-        (tmp_path / "openapi.json").write_text(json.dumps(document))
-        options = [f"--url={site.url}", f"--header=Authorization: Bearer {own['secret']}", f"--checks={CHECKS}"]
-        options += ["--phases=coverage,fuzzing", "--max-examples=10", "--seed=1", "--generation-database=none"]
-        options += [
-            "--suppress-health-check=all",
-            "--request-timeout=30",
-            "--no-shrink",
-            "--warnings=off",
-            "--no-color",
-        ]
-        (first,) = site.admin.call("GET", f"/v1/users/{ACCOUNT}/credentials")["credentials"]
-        variables = {
-            "SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py")),
-            "FUZZ_KEPT_USERS": f"{CALLER} {ACCOUNT}",
-            "FUZZ_KEPT_CREDENTIALS": f"{own['id']} {first['id']}",
-            "FUZZ_ENDED_FOR_GOOD": next(job["id"] for job in site.admin.jobs() if job["name"] == "ran"),
-            "no_proxy": "*",
-        }
-        command = [*DIES_WITH_PARENT, Path(sys.executable).with_name("schemathesis"), "run", "openapi.json", *options]
+        own, agent, values = populate(site, is_admin)
         before = answers(site)
-        ran = subprocess.run(command, cwd=tmp_path, env=site.environment("user", **variables), check=False)
-        assert ran.returncode == 0
+        fuzz(site, own, values, f"--include-path-regex={NEED_A_NODE}")
+        agent.terminate()
+        agent.wait()
+        wait_for(lambda: site.node("n1")["state"] == "left")
+        fuzz(site, own, values, f"--exclude-path-regex={NEED_A_NODE}")
         answered = answers(site) - before
+        document = site.admin.call("GET", "/openapi.json")
     assert [(code, name) for code, name in answered if code >= 500 or code == 401] == []
     succeeded = {name for code, name in answered if code < 300} - {"other"}
     guarded = [operation for operation in operations(document) if "description" in operation]
