@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use xjob_schemas::Amount;
 
-use super::{Candidates, Floor, Seeker};
+use super::{Candidates, Floor, Seeker, Sight};
 
 /// One part of a job.
 #[derive(Clone)]
@@ -64,7 +64,17 @@ impl Attempt<'_, '_> {
 
     /// With no room left, it takes that of another part's seat which can go elsewhere.
     fn seat(&mut self, part: usize, visited: &mut [bool]) -> bool {
-        while let Some(&Reverse((.., index))) = self.candidates[part].peek() {
+        while let Some(&Reverse(old @ (.., index))) = self.candidates[part].peek() {
+            let seats = &self.parts[part];
+            if seats.seeker.sight == Sight::Sure
+                && !self.floor.rooms[index].fresh.is_empty()
+                && let new = self.floor.key(&seats.seeker, seats.units(), index, true)
+                && new != Some(old)
+            {
+                self.candidates[part].pop();
+                self.candidates[part].extend(new.map(Reverse));
+                continue;
+            }
             if self.fits(part, index)
                 && self.floor.score(&self.parts[part].seeker, index, true).is_some()
             {
@@ -147,8 +157,10 @@ impl<'a> Floor<'a> {
 
     /// For each part, the room of each seat: all at one site if any has the room. Nothing is taken yet.
     pub(crate) fn match_all(&mut self, parts: &[Seats<'a>]) -> Option<Vec<Vec<usize>>> {
-        let all: Vec<_> =
-            parts.iter().map(|seats| self.gather(&seats.seeker, seats.units())).collect();
+        let all = match parts {
+            [only] => vec![self.gather_roughly(&only.seeker, only.units())],
+            _ => parts.iter().map(|seats| self.gather(&seats.seeker, seats.units())).collect(),
+        };
         self.match_among(parts, all).filter(|_| !self.undecided)
     }
 

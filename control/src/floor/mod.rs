@@ -177,25 +177,30 @@ impl<'a> Floor<'a> {
         Some((home, self.score(seeker, index, current)?, by_policy, index))
     }
 
+    /// Whether it needs a CPU that is free now, and has no reservation.
+    fn is_usual(&self, seeker: &Seeker) -> bool {
+        let is_reserved =
+            seeker.confined || self.cluster.reservations.open.contains_key(&seeker.reservation);
+        !is_reserved
+            && seeker.sight == Sight::Sure
+            && seeker.from == self.now
+            && seeker.need.cpus > 0
+    }
+
     /// The rooms that are worth a look.
     fn field(&self, seeker: &Seeker) -> Vec<usize> {
-        match self.cluster.reservations.open.get(&seeker.reservation) {
-            own if seeker.confined => own
-                .iter()
-                .flat_map(|own| &own.shares)
-                .filter_map(|(name, _)| self.index(name))
-                .collect(),
-            None if seeker.sight == Sight::Sure
-                && seeker.from == self.now
-                && seeker.need.cpus > 0 =>
-            {
-                if self.most_free.covers(&seeker.need) {
-                    self.open.clone()
-                } else {
-                    Vec::new()
-                }
-            }
-            _ => (0..self.rooms.len()).collect(),
+        let own = self
+            .cluster
+            .reservations
+            .open
+            .get(&seeker.reservation)
+            .into_iter()
+            .flat_map(|own| &own.shares);
+        match self.is_usual(seeker) {
+            true if self.most_free.covers(&seeker.need) => self.open.clone(),
+            true => Vec::new(),
+            false if seeker.confined => own.filter_map(|(name, _)| self.index(name)).collect(),
+            false => (0..self.rooms.len()).collect(),
         }
     }
 
@@ -204,6 +209,27 @@ impl<'a> Floor<'a> {
             .into_iter()
             .filter_map(|index| self.key(seeker, group, index, false).map(Reverse))
             .collect()
+    }
+
+    /// The same, but with rooms that may turn out too small or to have become worse. Seekers of all sizes share the work.
+    fn gather_roughly(&mut self, seeker: &Seeker<'a>, group: u32) -> Candidates {
+        if !self.is_usual(seeker)
+            || !seeker.present.is_empty()
+            || !seeker.barred.is_empty()
+            || !self.most_free.covers(&seeker.need)
+        {
+            return self.gather(seeker, group);
+        }
+        let least = Seeker {
+            need: Amount { cpus: 1, ..Amount::default() },
+            until: self.now + 1,
+            whole: false,
+            ..seeker.clone()
+        };
+        let shape = self.shape(&least);
+        let all = self.candidates.remove(&shape).unwrap_or_else(|| self.gather(&least, 1));
+        self.candidates.extend((!self.undecided).then(|| (shape, all.clone())));
+        all
     }
 
     /// The same for all that would find the same rooms, in the same order.
@@ -225,7 +251,7 @@ impl<'a> Floor<'a> {
     pub(crate) fn best(&mut self, seeker: &Seeker<'a>) -> Option<usize> {
         let shape = self.shape(seeker);
         let mut candidates =
-            self.candidates.remove(&shape).unwrap_or_else(|| self.gather(seeker, 1));
+            self.candidates.remove(&shape).unwrap_or_else(|| self.gather_roughly(seeker, 1));
         while let Some(&Reverse(old)) = candidates.peek()
             && !self.undecided
             && let new = self.key(seeker, 1, old.3, true)
