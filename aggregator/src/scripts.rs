@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use xjob_schemas::{Nanos, ScriptChange, ScriptKind};
+use xjob_schemas::{Nanos, SUPPLIED, ScriptChange, ScriptKind};
 
 const MOST_SCRIPTS: usize = 32;
 const MOST_VERSIONS: usize = 5;
@@ -59,6 +59,11 @@ impl Scripts {
             && name.starts_with(|c: char| c.is_ascii_lowercase())
             && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         match self.by_name.get(name) {
+            _ if kind != ScriptKind::Policy
+                && SUPPLIED.iter().any(|own| own.eq_ignore_ascii_case(name)) =>
+            {
+                Some(format!("the attribute {name} is one that xjob supplies"))
+            }
             _ if !is_name => Some(format!(
                 "a script's name has up to {NAME_BYTES} lower-case letters, digits and _, and starts with a letter"
             )),

@@ -38,6 +38,8 @@ pub trait Screen: Send + Sync {
     fn begin(&self) -> std::io::Result<()>;
     /// The job waits for as long as this does.
     fn show(&self, pipe: Pipe, bytes: &[u8]) -> std::io::Result<()>;
+    /// Some of the output will never be shown.
+    fn miss(&self);
     fn size(&self) -> Option<TerminalSize>;
     /// Whether Ctrl-C comes as a key.
     fn is_raw(&self) -> bool;

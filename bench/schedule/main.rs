@@ -16,7 +16,8 @@ const CPUS: u32 = 16;
 const WAITING: usize = 100_000;
 const USERS: u32 = 100;
 const TIMEOUT: Nanos = 30 * SECOND;
-/// How many placements are timed once the cluster is full.
+/// How many placements are timed on the empty cluster, and how many once it is full.
+const FILLED: usize = 30_000;
 const TIMED: usize = 100_000;
 /// So many jobs then end, whenever the last turn has placed fewer than half as many.
 const BATCH: usize = 500;
@@ -33,6 +34,7 @@ struct Simulation {
     /// The oldest first.
     running: VecDeque<JobId>,
     placed: usize,
+    just_placed: usize,
 }
 
 impl Simulation {
@@ -49,6 +51,7 @@ impl Simulation {
             units,
             running,
             placed: 0,
+            just_placed: 0,
         };
         for number in 0..NODES {
             let site = ("Site".into(), Attribute::Text(format!("site{}", number % 4)));
@@ -100,6 +103,7 @@ impl Simulation {
             self.reports += 1;
             self.report(self.reports % NODES);
         }
+        self.just_placed = 0;
         let began = Instant::now();
         for message in self.log.drain(..).flat_map(|bytes| Message::decode(&bytes)) {
             self.manager.overhear(&message, self.now);
@@ -121,7 +125,7 @@ impl Simulation {
             let (units, unit) = (self.units.entry(job).or_default(), placement.attempts[0].unit);
             if units.is_empty() {
                 self.running.push_back(job);
-                self.placed += 1;
+                (self.placed, self.just_placed) = (self.placed + 1, self.just_placed + 1);
             }
             units.push(unit);
             placement.prepare.then(|| self.write(job, unit, Body::UnitPrepared {}));
@@ -182,31 +186,27 @@ fn throughput(name: &str, job: fn(&mut Rng) -> Part) {
     };
     top_up(&mut simulation);
     simulation.turn();
-    let (mut before, began) = ((usize::MAX, 0), (simulation.placed, simulation.now));
-    let mut last = began;
-    // Until a hundred turns have placed nothing.
-    while before.1 < 100 {
-        before = (simulation.placed, if before.0 == simulation.placed { before.1 + 1 } else { 0 });
-        last = if before.1 == 0 { (simulation.placed, simulation.now) } else { last };
+    let (began, mut filled) = ((simulation.placed, simulation.now), None);
+    while simulation.placed < FILLED || simulation.just_placed > 0 {
         top_up(&mut simulation);
         simulation.turn();
+        filled =
+            filled.or((simulation.placed >= FILLED).then_some((simulation.placed, simulation.now)));
     }
     let rate = |from: (usize, Nanos), to: (usize, Nanos)| {
         ((to.0 - from.0) as f64 / seconds(to.1 - from.1)).round()
     };
     let (full, running) = ((simulation.placed, simulation.now), simulation.running.len());
-    let mut placed = 0;
     while simulation.placed < full.0 + TIMED {
-        (0..if placed < BATCH / 2 { BATCH } else { 0 }).for_each(|_| simulation.end_oldest());
+        (0..if simulation.just_placed < BATCH / 2 { BATCH } else { 0 })
+            .for_each(|_| simulation.end_oldest());
         top_up(&mut simulation);
-        let before = simulation.placed;
         simulation.turn();
-        placed = simulation.placed - before;
     }
     let steady = rate(full, (simulation.placed, simulation.now));
     println!(
         "{}",
-        json!({"jobs": name, "running": running, "filling_per_s": rate(began, last), "full_per_s": steady})
+        json!({"jobs": name, "running": running, "filling_per_s": filled.map(|filled| rate(began, filled)), "full_per_s": steady})
     );
 }
 

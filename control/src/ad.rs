@@ -3,26 +3,12 @@
 use std::borrow::Cow;
 
 use xjob_expr::Ad;
-use xjob_schemas::{Amount, Attribute, Attributes, Nanos, NodeReport, SECOND};
+use xjob_schemas::{Amount, Attribute, Attributes, Nanos, NodeReport, SECOND, SUPPLIED};
 
 use crate::Node;
 
 const MIB: i64 = 1 << 20;
 const TEN_YEARS_MINUTES: i64 = 10 * 365 * 24 * 60;
-/// Beside those of its agent, and `NAME` and `FreeNAME` for each thing that it counts.
-const SUPPLIED: [&str; 11] = [
-    "Name",
-    "Cpus",
-    "FreeCpus",
-    "Memory",
-    "FreeMemory",
-    "AvailableMemory",
-    "Gpus",
-    "FreeGpus",
-    "Load",
-    "DiskUsed",
-    "Jobs",
-];
 
 pub struct NodeAd<'a> {
     pub node: &'a Node,

@@ -299,6 +299,7 @@ fn grow<'a>(
     let Some(rooms) = rooms else {
         return Err(match floor.hindrance(&seats).ok_or(Refusal::Undecided)? {
             (Obstacle::Resources, _) => format!("it needs {}, and too few are free for all that time; a job with no time limit counts as never ending", seats[0].needs()),
+            (Obstacle::Nodes, _) if !new.shares.is_empty() => format!("it needs {}, and too few others are up", seats[0].needs()),
             (_, detail) => detail.replace("never run on", "never have").replace("; see `xjob why`", ""),
         }
         .into());

@@ -10,6 +10,21 @@ use crate::{is_default, stable_hash};
 /// A node's GPUs are the bits of one word.
 pub const MOST_GPUS: u32 = u64::BITS;
 
+/// The attributes that managers give a node, beside `NAME` and `FreeNAME` for each thing that it counts.
+pub const SUPPLIED: [&str; 11] = [
+    "Name",
+    "Cpus",
+    "FreeCpus",
+    "Memory",
+    "FreeMemory",
+    "AvailableMemory",
+    "Gpus",
+    "FreeGpus",
+    "Load",
+    "DiskUsed",
+    "Jobs",
+];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Attribute {

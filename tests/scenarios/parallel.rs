@@ -194,6 +194,13 @@ fn a_launcher_runs_once_and_reaches_every_node(world: World) {
     assert_eq!(list(&job["units"]).iter().filter(has_sleep).count(), 1);
     assert_nothing_is_left(&site);
 
+    assert_eq!(
+        run(
+            &site,
+            "--mpi plain --nodes 2 --launcher 'xjob rsh n2' 'setsid gate never >/dev/null 2>&1 &'"
+        ),
+        Some(0)
+    );
     assert_eq!(run(&site, "--mpi plain --nodes 2 --launcher 'sh -c' 'exit 4'"), Some(4));
     assert_eq!(run(&site, "--mpi plain xjob rsh n1 true"), Some(1));
     assert!(site.sh("xjob logs last").err.contains("only a job with a --launcher"));

@@ -165,6 +165,7 @@ impl Viewer {
                 match body {
                     Body::Output { pipe, dropped, bytes } if recalling != Some(unit) => {
                         if dropped > 0 {
+                            self.screen.miss();
                             warn(format_args!(
                                 "{dropped} bytes of output were left out while nobody was attached; see --log-limit"
                             ));

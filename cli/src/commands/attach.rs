@@ -69,10 +69,16 @@ fn stay(
     quiet: bool,
 ) -> Result<i32> {
     let (console, restorer) = Console::open(session.keys(), keyboard)?;
-    let (id, parting) = (target.job(), session.run(service, target, console));
+    let (id, parting) = (target.job(), session.run(service, target, console.clone()));
+    let is_cut = !keyboard
+        && matches!(target, Target::New(_))
+        && console.has_missed.load(std::sync::atomic::Ordering::Relaxed);
     drop(restorer);
     Ok(match parting? {
-        Parting::Ended(job) => conclude(&job, quiet),
+        Parting::Ended(job) => match conclude(&job, quiet) {
+            0 if is_cut => crate::RUN_FAILURE,
+            code => code,
+        },
         Parting::Left(code) => {
             complain(&format!("job {id} runs on; `xjob attach {id}` returns to it"));
             code

@@ -17,7 +17,7 @@ use launch::Guest;
 /// With no node up, what cannot wait is put off for this long: a local agent may be starting.
 pub(crate) const STARTING: Nanos = 3 * SECOND;
 /// Whoever submitted an interactive job this long before the manager began to listen has given up.
-const STALE: Nanos = 15 * SECOND;
+const STALE: Nanos = 5 * SECOND;
 
 pub(crate) enum Outcome {
     /// It needs nothing more of this round.

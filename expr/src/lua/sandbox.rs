@@ -100,6 +100,10 @@ impl Sandbox {
             .call::<()>(lua.create_function(pattern::search)?)?;
         // Each traceback would search it, and through it all of a script's globals.
         lua.set_named_registry_value("_LOADED", lua.create_table()?)?;
+        // Garbage counts against the limit, and string buffers do not set off a collection when they meet it.
+        lua.gc_set_mode(mlua::state::GcMode::Incremental(
+            mlua::state::GcIncParams::default().pause(120),
+        ));
         lua.set_memory_limit(self.limits.bytes).map(drop)
     }
 

@@ -25,6 +25,7 @@ fn whatever_is_endless_runs_out_of_steps() {
         "::again:: goto again",
         "local function f() return f() end f()",
         "while true do pcall(spin) end",
+        "local t = {} setmetatable(t, {__call = t}) while true do pcall(t) end",
         "return pcall(spin)",
         "while true do xpcall(spin, spin) end",
         "local o = {} setmetatable(o, {__close = function() local a <close>, _ = o; local b <close> = o; spin() end}) local c <close> = o spin()",

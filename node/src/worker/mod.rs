@@ -274,7 +274,14 @@ fn plan(
         name: None,
         tags: Vec::new(),
         interval: recipe.interval,
-        leftover: if recipe.kill_leftovers { LeftoverPolicy::Kill } else { LeftoverPolicy::Wait },
+        // What a launcher has had started on other nodes would hold them for ever.
+        leftover: if recipe.kill_leftovers
+            || recipe.launcher.as_ref().is_some_and(|own| !own.command.is_empty())
+        {
+            LeftoverPolicy::Kill
+        } else {
+            LeftoverPolicy::Wait
+        },
         tracking: Options { tracker: recipe.tracker, process_counters: recipe.process_counters },
         key: None,
         units: None,

@@ -43,7 +43,7 @@ fn show_script(
 #[serde(deny_unknown_fields)]
 struct NewScript {
     kind: ScriptKind,
-    /// Lua 5.4, up to 64 KiB.
+    /// Lua 5.5, up to 64 KiB.
     source: String,
 }
 

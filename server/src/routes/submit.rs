@@ -245,7 +245,9 @@ pub(super) fn submit(
     _: NoQuery,
     Json(mut job): Json<Submission>,
 ) -> Result<Created<Submitted>> {
-    let is_parallel = job.nodes.or(job.ranks).is_some() || job.parts.is_some() || job.mpi.is_some();
+    let is_parallel = job.nodes.or(job.ranks).is_some()
+        || job.parts.as_ref().is_some_and(|parts| !parts.is_empty())
+        || job.mpi.is_some();
     let shapes = [is_parallel, job.array.is_some(), job.lines.is_some()];
     valid(require(
         shapes.into_iter().filter(|&given| given).count() < 2,

@@ -20,6 +20,8 @@ const PAGE_BYTES: usize = 4 << 20;
 /// The longest that one pull waits, which bounds how long a dead server goes unnoticed.
 const LONGEST_PULL: Duration = Duration::from_secs(10);
 const CONSUMER_IDLE: Duration = Duration::from_secs(30);
+/// A 2.9 server now and then holds a pull that was not to wait. A new consumer is quicker than its answer.
+const FIRST_PATIENCE: Duration = Duration::from_millis(300);
 const TRIES: usize = 3;
 
 pub(super) struct Cursor<'a> {
@@ -40,6 +42,7 @@ impl<'a> Cursor<'a> {
     async fn pull(
         &mut self,
         wait: Duration,
+        patience: Duration,
         entries: &mut Vec<Entry>,
     ) -> Result<(), async_nats::Error> {
         let consumer = match &self.consumer {
@@ -76,7 +79,7 @@ impl<'a> Cursor<'a> {
         consumer.request_batch(request, inbox.into()).await?;
         let mut pending = 0;
         for _ in 0..batch {
-            let reply = tokio::time::timeout(wait + REQUEST_TIMEOUT, replies.next()).await;
+            let reply = tokio::time::timeout(wait + patience, replies.next()).await;
             let message =
                 reply.map_err(|_| "the server did not answer")?.ok_or("the connection closed")?;
             match message.status {
@@ -116,7 +119,8 @@ impl<'a> Cursor<'a> {
 
     fn page(&mut self, wait: Duration) -> Result<Vec<Entry>> {
         let (log, mut entries, mut tries) = (self.log, Vec::new(), 0);
-        while let Err(error) = log.call(self.pull(wait, &mut entries)) {
+        let patience = |tries| if tries == 0 { FIRST_PATIENCE } else { REQUEST_TIMEOUT };
+        while let Err(error) = log.call(self.pull(wait, patience(tries), &mut entries)) {
             self.consumer = None;
             tries += 1;
             if !entries.is_empty() {

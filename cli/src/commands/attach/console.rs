@@ -3,7 +3,10 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{channel, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
@@ -15,6 +18,9 @@ use xjob_schemas::{Pipe, TerminalSize};
 /// Ctrl-], and the key after it that detaches.
 const ESCAPE: u8 = 0x1d;
 const DETACH: u8 = b'd';
+/// So many reads of a terminal wait for a job that takes no input, and the keys that detach are still seen.
+const TYPED_AHEAD: usize = 4096;
+const LAST_KEYS: Duration = Duration::from_millis(500);
 const READ_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
@@ -29,6 +35,7 @@ pub(super) struct Console {
     out: File,
     err: File,
     keyboard: bool,
+    pub has_missed: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -66,14 +73,22 @@ fn unescape(typed: &[u8], is_escaped: &mut bool, plain: &mut Vec<u8>) -> bool {
 
 fn read_input(mut input: File, keys: &Keys, is_raw: bool) {
     let (mut buffer, mut is_escaped) = (vec![0; READ_BYTES], false);
+    let ((ahead, typed), (is_typing, has_typed), own) =
+        (sync_channel::<Vec<u8>>(TYPED_AHEAD), channel::<()>(), keys.clone());
+    std::thread::spawn(move || {
+        typed.iter().for_each(|bytes| own.type_in(&bytes));
+        drop(is_typing);
+    });
     loop {
         let _ = poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
         match input.read(&mut buffer) {
             Ok(length @ 1..) if is_raw => {
                 let mut plain = Vec::new();
                 let detaches = unescape(&buffer[..length], &mut is_escaped, &mut plain);
-                keys.type_in(&plain);
+                let _ = ahead.send(plain);
                 if detaches {
+                    drop(ahead);
+                    let _ = has_typed.recv_timeout(LAST_KEYS);
                     return keys.send(Gesture::Leave(0));
                 }
             }
@@ -94,6 +109,7 @@ impl Console {
             out: copy(io::stdout().as_fd())?,
             err: copy(io::stderr().as_fd())?,
             keyboard: keyboard && has_keyboard(),
+            has_missed: false.into(),
             state: State { input: Some((copy(io::stdin().as_fd())?, keys)), saved: None }.into(),
         });
         Ok((console.clone(), Restorer(console)))
@@ -129,6 +145,10 @@ impl Screen for Console {
             }
             Pipe::Stderr => write_waiting(&self.err, bytes),
         }
+    }
+
+    fn miss(&self) {
+        self.has_missed.store(true, Relaxed);
     }
 
     fn size(&self) -> Option<TerminalSize> {

@@ -110,7 +110,7 @@ pub(super) fn console(args: ConsoleArgs, out: &mut dyn Write) -> Result<i32> {
             SigAction::new(SigHandler::Handler(interrupt), SaFlags::empty(), SigSet::empty());
         // SAFETY: the handler only stores to an atomic.
         unsafe { sigaction(Signal::SIGINT, &action) }?;
-        crate::complain("Lua 5.4; help() lists the functions, and Ctrl-D ends");
+        crate::complain("Lua 5.5; help() lists the functions, and Ctrl-D ends");
     }
     Ok(if session.converse(is_terminal)? || is_terminal { 0 } else { crate::FAILURE })
 }
