@@ -15,9 +15,9 @@ use xjob_schemas::{Attribute, Attributes, Holdings, Offer};
 const OFFER_BYTES: usize = 16 << 10;
 const MOST_ATTRIBUTES: usize = 128;
 const MOST_RESOURCES: usize = 16;
-/// Those that managers and the agent keep up to date, and those of a job, which a node's would hide.
-const SUPPLIED: &str = "name cpus freecpus memory freememory availablememory gpus freegpus load \
-    diskused jobs otherload idleseconds owner requestcpus requestmemory requestgpus timelimit units";
+/// Those that the agent keeps up to date, and those of a job, which a node's would hide.
+const TAKEN: &str =
+    "otherload idleseconds owner requestcpus requestmemory requestgpus timelimit units";
 const KEYWORDS: &str =
     "true false undefined error is isnt my self other target parent root toplevel";
 
@@ -120,7 +120,8 @@ fn offer(options: &OfferOptions, gpus: &gpus::Gpus) -> Result<Offer> {
     let mut take = |name: &str| {
         let lower = name.to_ascii_lowercase();
         let is_among = |names: &str| names.split(' ').any(|other| other == lower);
-        ensure!(!is_among(SUPPLIED), "the attribute {name} is one that xjob supplies");
+        let is_supplied = xjob_schemas::SUPPLIED.iter().any(|own| own.eq_ignore_ascii_case(name));
+        ensure!(!is_supplied && !is_among(TAKEN), "the attribute {name} is one that xjob supplies");
         ensure!(!is_among(KEYWORDS), "{name} is a word of the expression language");
         ensure!(
             !is_among("site labels software"),
