@@ -66,6 +66,8 @@ enum Event {
     Typed(Vec<u8>, Sender<()>),
     EndOfInput,
     Standing(Box<JobState>),
+    /// Output is about to be shown, so whatever the user does next is meant for the job.
+    Began,
     /// It has ended, and its output ends here.
     Ended(Box<JobState>, Position),
     /// The output has been shown up to here.
@@ -248,6 +250,7 @@ impl Session {
                     line.follow(&job, screen.size())?;
                     standing = Some(job);
                 }
+                Some(Event::Began) => *is_waiting = false,
                 Some(Event::Ended(job, last)) => (ending, *is_waiting) = (Some((job, last)), false),
                 Some(Event::Shown(position, seqs)) => {
                     (shown, *is_waiting) = (position, *is_waiting && seqs.is_empty());

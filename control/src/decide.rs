@@ -7,6 +7,7 @@ use xjob_schemas::{
     After, Ask, Body, JobId, Nanos, Obstacle, Request, SECOND, UnitEnded, Verb, When,
 };
 
+use crate::cluster::waits_for_nodes;
 use crate::evict::{self, Levels};
 use crate::floor::{Floor, Tastes};
 use crate::manager::Outlook;
@@ -79,6 +80,7 @@ pub(crate) fn needs_attention(cluster: &Cluster, job: &JobState, plan: &Plan) ->
             && (matches!(plan.gang, Some(Gang::Preparing { .. } | Gang::Breaking { .. }))
                 || (plan.spec.manner.interactive && !plan.pending.is_empty())
                 || lacks_leader(plan)
+                || has_just_moved(plan)
                 || (waits
                     && (plan.spec.after.iter().any(is_run)
                         || release(cluster, job, cluster.time).is_some()))))
@@ -111,6 +113,7 @@ fn attend<'a>(placer: &mut Placer<'a>, job: &'a JobState, plan: &'a Plan, round:
             release(cluster, job, now).into_iter().for_each(|body| round.about(job, 0, body))
         }
         _ if plan.spec.manner.interactive => placer.place_now(job, plan, round),
+        _ if has_just_moved(plan) => _ = placer.place(job, plan, round),
         _ => hand_over(cluster, job, plan, round),
     }
 }
@@ -152,6 +155,14 @@ fn answer<'a>(
     };
     round.about(job, 0, Body::JobAnswered { id, refusal: refusal.take() });
     verb.into_iter().for_each(|verb| order_all(floor.cluster, job, plan, verb, round));
+}
+
+/// It goes before the queue, to the room that was kept for it.
+fn has_just_moved(plan: &Plan) -> bool {
+    !plan.left.is_empty()
+        && plan.spec.array.is_none()
+        && plan.obstacle.is_none()
+        && waits_for_nodes(plan)
 }
 
 fn lacks_leader(plan: &Plan) -> bool {

@@ -81,9 +81,7 @@ pub(crate) fn doomed(cluster: &Cluster, round: &mut Round) {
         let (why, most_grace) = match *doom {
             Doom::Dropped(Fate::Timeout) => (("its reservation has ended", Fate::Timeout), HASTE),
             Doom::Dropped(fate) => (("its reservation has given up the node", fate), GRACE),
-            Doom::InTheWay => {
-                (("it has stayed past its time, and a reservation has begun", Fate::Again), HASTE)
-            }
+            Doom::InTheWay => (("a reservation has begun on its node", Fate::Again), HASTE),
         };
         cluster
             .job(job)
@@ -207,18 +205,18 @@ impl Levels {
             cluster.arrival(job).is_some_and(|arrival| cluster.watched.contains(&arrival))
         });
         for (job, plan) in cluster.watched.iter().filter_map(|&arrival| cluster.plan(arrival)) {
-            let Some(level) = plan.spec.manner.level.as_ref().filter(|_| !plan.cancelled) else {
-                continue;
-            };
             let leaving = plan
                 .live
                 .iter()
                 .filter(|(_, placed)| matches!(placed.leaving, Some((Fate::Elsewhere, _))));
             let leaving: Vec<_> = leaving.map(|(&unit, _)| unit).collect();
-            let failing = self.failing(floor, job, plan, level, &mut steps);
             if !leaving.is_empty() {
                 find_other_rooms(floor, job, plan, &leaving);
             }
+            let Some(level) = plan.spec.manner.level.as_ref().filter(|_| !plan.cancelled) else {
+                continue;
+            };
+            let failing = self.failing(floor, job, plan, level, &mut steps);
             let is_cooling = plan.left.values().any(|left| floor.now - left < cool_down(plan));
             let may_move = matches!(plan.gang, None | Some(Gang::Running))
                 && !round.is_about(job.id)

@@ -88,6 +88,14 @@ fn a_launch_that_fails_is_tried_on_the_next_candidate() {
     assert_eq!(node_for(&site, "--rank Cpus"), "n1");
     assert_eq!(column(&site.events("units_placed"), "node"), json!(["n0", "n1"]));
     site.submit("--wait --array 1-20 --rank Cpus -- true");
+    // Once it has started elsewhere, that is forgotten: it waits for a node like any other job.
+    let job = site.submit("--rank Cpus -- sh -c 'touch began; gate never'");
+    wait_for("its start", || site.path("began").exists().then_some(()));
+    site.sh(&format!(
+        "xjob update {job} --retries 1 && xjob nodes drain n1 && xjob signal {job} KILL"
+    ))
+    .ok();
+    assert_eq!(site.until(&job, "reason", "nodes")["state"], "submitted");
     let ran = site.sh(r#"xjob submit --wait --quiet --require 'Name == "n0"' -- true"#);
     assert!(ran.code == Some(126) && ran.err.contains("--allow-root"), "{}", ran.err);
 }

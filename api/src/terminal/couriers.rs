@@ -139,6 +139,7 @@ impl Viewer {
     ) -> Result<()> {
         let (mut reader, mut sequence) = (None, Sequence::default());
         let mut recalling = self.recalling;
+        let began = std::sync::Once::new();
         loop {
             let entries = persist(|| {
                 let mut open =
@@ -164,6 +165,7 @@ impl Viewer {
                 seqs.insert(unit, seq);
                 match body {
                     Body::Output { pipe, dropped, bytes } if recalling != Some(unit) => {
+                        began.call_once(|| _ = events.send(Event::Began));
                         if dropped > 0 {
                             self.screen.miss();
                             warn(format_args!(

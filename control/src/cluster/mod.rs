@@ -22,7 +22,7 @@ pub use accounts::{Account, Accounts};
 pub(crate) use holds::end_of;
 pub(crate) use node::need_of;
 pub use node::{Claim, Hold, Node};
-pub(crate) use queue::{Line, Note, Queue, Turn};
+pub(crate) use queue::{Line, Note, Queue, Turn, waits_for_nodes};
 pub use reservations::Reservations;
 pub(crate) use reservations::total;
 
@@ -45,7 +45,7 @@ pub struct Cluster {
     pub(crate) queue: Queue,
     /// Those that may need a decision other than a turn in the queue.
     pub(crate) attention: BTreeSet<Arrival>,
-    /// Those that run under a service level.
+    /// Those that run under a service level, or may be moving.
     pub(crate) watched: BTreeSet<Arrival>,
     /// Units that will never be heard of; and those that a reservation's change is to end.
     pub(crate) lost: BTreeSet<(JobId, UnitId)>,
@@ -78,7 +78,7 @@ pub struct Cluster {
 pub(crate) enum Doom {
     /// Its reservation has given up the node.
     Dropped(Fate),
-    /// It has stayed past its limit, and another's reservation has begun.
+    /// Another's reservation has begun, and needs what it has.
     InTheWay,
 }
 
@@ -242,7 +242,7 @@ impl Cluster {
         include(
             &mut self.watched,
             arrival,
-            plan.spec.manner.level.is_some() && !plan.live.is_empty(),
+            (plan.spec.manner.level.is_some() || !plan.left.is_empty()) && !plan.live.is_empty(),
         );
         include(&mut self.spent, arrival, !is_open(plan));
     }

@@ -34,7 +34,7 @@ pub(crate) struct Line {
 }
 
 /// An interactive job never waits, so it is in no line.
-fn waits_for_nodes(plan: &Plan) -> bool {
+pub(crate) fn waits_for_nodes(plan: &Plan) -> bool {
     !plan.pending.is_empty()
         && plan.released
         && !(plan.suspended || plan.held || plan.spec.manner.interactive)

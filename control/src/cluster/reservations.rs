@@ -87,7 +87,7 @@ impl Cluster {
             if decided.evict {
                 self.doom_dropped(name, id, decided.ask.is_none());
             } else if begins {
-                self.doom_overdue(name, id);
+                self.doom_obstacles(name, id);
             }
         }
     }
@@ -113,24 +113,34 @@ impl Cluster {
         self.doomed.extend(doomed);
     }
 
-    /// Only those that were to have ended can be in a reservation's way.
-    fn doom_overdue(&mut self, name: &str, id: JobId) {
+    /// As few as will do: first those that were to have ended, and then the youngest. Interactive jobs have CPUs of their own.
+    fn doom_obstacles(&mut self, name: &str, id: JobId) {
         let Some((node, claim)) =
             self.nodes.get(name).and_then(|node| Some((node, node.claims.get(&id)?)))
         else {
             return;
         };
-        let mut free = node.capacity.clone();
-        let others =
-            node.claims.iter().filter(|(other, on)| **other != id && on.is_on_at(claim.from));
-        others.for_each(|(_, other)| free.add(&other.share, -1));
-        let outside =
-            || node.holds.iter().filter(|(_, hold)| !node.claims.contains_key(&hold.reservation));
-        outside().for_each(|(_, hold)| free.add(&hold.amount, -1));
-        for (&job, hold) in outside().filter(|(_, hold)| hold.until <= claim.from) {
-            let units = hold.units.keys().filter(|_| !free.covers(&claim.share));
-            units.for_each(|&unit| _ = self.doomed.entry((job, unit)).or_insert(Doom::InTheWay));
-            free.add(&hold.amount, 1);
+        let is_on =
+            |id: &JobId| node.claims.get(id).is_some_and(|other| other.is_on_at(claim.from));
+        for interactive in [false, true] {
+            let mut free = node.capacity.clone();
+            node.claims
+                .iter()
+                .filter(|(other, _)| **other != id && is_on(other))
+                .for_each(|(_, other)| free.add(&other.share, -1));
+            let outside = node
+                .holds
+                .iter()
+                .filter(|(_, hold)| !is_on(&hold.reservation) && hold.interactive == interactive);
+            let mut outside: Vec<_> = outside.collect();
+            outside.iter().for_each(|(_, hold)| free.add(&hold.amount, -1));
+            outside.sort_by_key(|(_, hold)| (hold.until > claim.from, -hold.since));
+            for (&job, hold) in outside {
+                let units = hold.units.keys().filter(|_| !free.covers(&claim.share));
+                units
+                    .for_each(|&unit| _ = self.doomed.entry((job, unit)).or_insert(Doom::InTheWay));
+                free.add(&hold.amount, 1);
+            }
         }
     }
 }

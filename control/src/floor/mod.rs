@@ -24,8 +24,6 @@ pub(crate) use taste::{Score, Stamps, Taste, Tastes, stamps_of};
 /// What one user's expressions may take of a round: about 20 ms. The next round goes on where this stopped.
 const STEPS: u64 = 1_000_000;
 
-const LOOKOUTS: u32 = 4;
-
 /// Lower is better: whether the job is at home there and how crowded it is, its score, the built-in policy, and the room.
 type Key = ((bool, u32), Score, u64, usize);
 type Candidates = BinaryHeap<Reverse<Key>>;
@@ -50,8 +48,6 @@ pub(crate) struct Floor<'a> {
     pub undecided: bool,
     /// Also when no job could pass the first in line.
     pub always_keeps: bool,
-    /// How many more times it may look for a start for a job that may be the first in line.
-    lookouts: u32,
 }
 
 impl<'a> Floor<'a> {
@@ -80,7 +76,6 @@ impl<'a> Floor<'a> {
             cursor: 0,
             undecided: false,
             always_keeps: false,
-            lookouts: LOOKOUTS,
         };
         floor.cursor =
             floor.index(&cluster.last_node).unwrap_or(floor.rooms.len().saturating_sub(1)) as u64;
@@ -92,10 +87,8 @@ impl<'a> Floor<'a> {
     }
 
     /// Whether it is worth working out when the first job in line can start.
-    pub(crate) fn may_backfill(&mut self) -> bool {
-        self.lookouts = self.lookouts.saturating_sub(1);
-        self.lookouts > 0
-            && (self.always_keeps || self.open.iter().any(|&index| self.rooms[index].free.cpus > 0))
+    pub(crate) fn may_backfill(&self) -> bool {
+        self.always_keeps || self.open.iter().any(|&index| self.rooms[index].free.cpus > 0)
     }
 
     /// To its job's own reservation, or to the CPUs that its job has. False if it has no such home.

@@ -10,6 +10,9 @@ use crate::{Node, NodeAd};
 /// To tell when the first job in line may start, a unit with no time limit is taken to last this much longer.
 const UNKNOWN: Nanos = 300 * SECOND;
 
+/// So is one that is this far past its limit, which is longer than it has between TERM and KILL: it must be suspended.
+const OVERDUE: Nanos = 10 * SECOND;
+
 pub(crate) struct Room<'a> {
     pub node: &'a Node,
     pub heard: Option<&'a Heard>,
@@ -48,7 +51,9 @@ pub(crate) enum Sight {
 
 fn end_in(sight: Sight, now: Nanos, since: Nanos, until: Nanos) -> Nanos {
     match (sight, until) {
-        (Sight::Hopeful, Nanos::MAX) => now + UNKNOWN - ((now - since) >> 20).min(UNKNOWN / 2),
+        (Sight::Hopeful, _) if until == Nanos::MAX || until < now - OVERDUE => {
+            now + UNKNOWN - ((now - since) >> 20).min(UNKNOWN / 2)
+        }
         // One that is overdue is still there.
         _ => until.max(now + 1),
     }
@@ -112,36 +117,8 @@ impl<'a> Room<'a> {
         }
     }
 
-    /// What neither a job nor a reservation has at that time. The reservation `but` counts as not there, with its jobs.
-    fn free_at(&self, time: Nanos, now: Nanos, sight: Sight, but: Option<JobId>) -> Amount {
-        let (mut free, mut inside) = (self.node.capacity.clone(), BTreeMap::<JobId, Amount>::new());
-        for (amount, _, reservation, interactive) in
-            self.stays(now, sight).filter(|stay| stay.1 > time)
-        {
-            match self.node.claims.get(&reservation) {
-                _ if Some(reservation) == but => {}
-                Some(claim) if claim.is_on_at(time) => {
-                    inside.entry(reservation).or_default().add(amount, 1)
-                }
-                Some(claim) if time > now && !claim.of_job => {}
-                _ => {
-                    free.add(amount, -1);
-                    free.cpus +=
-                        if sight == Sight::Borrowing && !interactive { amount.cpus } else { 0 };
-                }
-            }
-        }
-        for (id, claim) in
-            self.node.claims.iter().filter(|(id, claim)| claim.is_on_at(time) && Some(**id) != but)
-        {
-            let mut taken = inside.remove(id).unwrap_or_default();
-            taken.merge(&claim.share, i64::max);
-            free.add(&taken, -1);
-        }
-        free
-    }
-
-    /// The least that is free at any time of the period.
+    /// The least that neither a job nor a reservation has at any time of the period. The reservation `but` counts as
+    /// not there, with its jobs.
     pub(crate) fn spare(
         &self,
         (from, until): (Nanos, Nanos),
@@ -149,11 +126,46 @@ impl<'a> Room<'a> {
         sight: Sight,
         but: Option<JobId>,
     ) -> Amount {
-        let mut spare = self.free_at(from, now, sight, but);
-        for claim in
-            self.node.claims.values().filter(|claim| claim.from > from && claim.from < until)
+        let (mut free, mut changes) = (self.node.capacity.clone(), Vec::new());
+        let mut take = |amount: &Amount, start: Nanos, end: Nanos| {
+            if start < until && end > from.max(start) {
+                free.add(amount, -i64::from(start <= from));
+                // Without reservations a room only empties.
+                let times = [(start, true), (end, false)]
+                    .into_iter()
+                    .filter(|_| !self.node.claims.is_empty());
+                changes.extend(
+                    times
+                        .filter(|&(time, _)| time > from && time < until)
+                        .map(|(time, takes)| (time, takes, amount.clone())),
+                );
+            }
+        };
+        let mut inside = BTreeMap::<JobId, Amount>::new();
+        for (amount, end, reservation, interactive) in
+            self.stays(now, sight).filter(|stay| Some(stay.2) != but)
         {
-            spare.merge(&self.free_at(claim.from, now, sight, but), i64::min);
+            match self.node.claims.get(&reservation).filter(|claim| claim.until > now) {
+                Some(claim) => {
+                    inside.entry(reservation).or_default().add(amount, i64::from(end > from));
+                    take(amount, claim.until, if claim.of_job { end } else { claim.until });
+                }
+                None if sight == Sight::Borrowing && !interactive => {
+                    take(&Amount { cpus: 0, ..amount.clone() }, now, end)
+                }
+                None => take(amount, now, end),
+            }
+        }
+        for (id, claim) in self.node.claims.iter().filter(|(id, _)| Some(**id) != but) {
+            let mut taken = inside.remove(id).unwrap_or_default();
+            taken.merge(&claim.share, i64::max);
+            take(&taken, claim.from, claim.until);
+        }
+        changes.sort_unstable_by_key(|&(time, takes, _)| (time, takes));
+        let mut spare = free.clone();
+        for (_, takes, amount) in changes {
+            free.add(&amount, if takes { -1 } else { 1 });
+            spare.merge(&free, i64::min);
         }
         spare
     }

@@ -19,6 +19,9 @@ pub(crate) const STARTING: Nanos = 3 * SECOND;
 /// Whoever submitted an interactive job this long before the manager began to listen has given up.
 const STALE: Nanos = 5 * SECOND;
 
+/// After so many, a round looks no further among that user's jobs for the first in line.
+const MOST_STARTLESS: u32 = 8;
+
 pub(crate) enum Outcome {
     /// It needs nothing more of this round.
     Settled,
@@ -35,6 +38,8 @@ pub(crate) struct Placer<'a> {
     contended: bool,
     /// The job that they are kept for, and when it is to start.
     pub first: Option<(JobId, Nanos)>,
+    /// How many of each user's jobs have turned out to have no start in sight.
+    startless: HashMap<&'a str, u32>,
     pub is_undecided: bool,
 }
 
@@ -109,6 +114,7 @@ impl<'a> Placer<'a> {
             given: HashMap::new(),
             contended: false,
             first: None,
+            startless: HashMap::new(),
             is_undecided: false,
         }
     }
@@ -295,7 +301,7 @@ impl<'a> Placer<'a> {
     /// For units that found no room.
     fn blocked(
         &mut self,
-        guest: &Guest,
+        guest: &Guest<'a>,
         parts: &[Seats<'a>],
         excess: Option<Excess>,
         round: &mut Round,
@@ -330,10 +336,13 @@ impl<'a> Placer<'a> {
     }
 
     /// A job that runs may itself have what its further units wait for.
-    fn keep_if_first(&mut self, job: &JobState, plan: &Plan, parts: &[Seats<'a>]) {
+    fn keep_if_first(&mut self, job: &JobState, plan: &'a Plan, parts: &[Seats<'a>]) {
         let can_keep = plan.spec.manner.reservation.is_none()
             && (plan.live.is_empty() || plan.spec.array.is_some());
-        if self.first.is_none() && can_keep && self.floor.may_backfill() {
+        let tries = self.startless.entry(&plan.spec.owner).or_default();
+        if self.first.is_none() && can_keep && *tries < MOST_STARTLESS && self.floor.may_backfill()
+        {
+            *tries += 1;
             self.first = self.floor.keep_for(parts).map(|start| (job.id, start));
         }
     }

@@ -100,6 +100,27 @@ impl Bench {
         !self.nodes(job).is_empty()
     }
 
+    fn reserve(&mut self, reservation: u64, ask: ReservationAsk) {
+        self.write(
+            JobId::RESERVATIONS,
+            0,
+            Body::ReservationAsked { id: self.ids, reservation: JobId::of_job(!reservation), ask },
+        );
+        self.settle();
+    }
+
+    fn is_leaving(&self, job: JobId) -> bool {
+        self.cluster
+            .job(job)
+            .unwrap()
+            .plan
+            .as_ref()
+            .unwrap()
+            .live
+            .values()
+            .any(|placed| placed.leaving.is_some())
+    }
+
     fn end(&mut self, job: JobId) {
         let units = Vec::from_iter(
             self.cluster.job(job).unwrap().plan.as_ref().unwrap().live.keys().copied(),
@@ -206,4 +227,66 @@ fn the_largest_gang_fits_in_a_round_whatever_comes_before_it() {
     bench.settle();
     assert_eq!(bench.nodes(job).len(), 1000);
     assert!(bench.most_bytes < xjob_store::MAX_PAYLOAD, "{}", bench.most_bytes);
+}
+
+fn whole_node(from_s: i64, lasting_s: Option<i64>) -> ReservationAsk {
+    let booking = Booking { owner: "ana".into(), exclusive: true, cpus: 1, ..Booking::default() };
+    ReservationAsk::Create {
+        booking,
+        nodes: 1,
+        from: Some(from_s * SECOND),
+        lasting: lasting_s.map(|lasting| lasting * SECOND),
+    }
+}
+
+#[test]
+fn a_job_that_outlives_its_reservation_gives_way_to_the_next() {
+    let mut bench = Bench::new([("n1", 4, "")]);
+    bench.reserve(1, whole_node(0, Some(10)));
+    bench.reserve(2, whole_node(20, None));
+    let (job, manner) =
+        (JobId::of_job(99), Manner { reservation: Some(JobId::of_job(!1)), ..Manner::default() });
+    bench.write(
+        job,
+        0,
+        Body::JobSubmitted(JobSubmitted {
+            owner: "ana".into(),
+            main: part(1, 4, None, ""),
+            manner,
+            ..JobSubmitted::default()
+        }),
+    );
+    bench.settle();
+    bench.reserve(1, ReservationAsk::Release { evict: false });
+    assert!(bench.runs(job) && !bench.is_leaving(job));
+    bench.now = 20 * SECOND;
+    bench.settle();
+    assert!(bench.is_leaving(job));
+}
+
+#[test]
+fn jobs_with_no_start_in_sight_and_overdue_ones_do_not_upset_backfill() {
+    let mut bench = Bench::new([("n1", 20, ""), ("n2", 4, "")]);
+    bench.reserve(1, whole_node(0, None));
+    (1..20).for_each(|cpus| _ = bench.queue("bo", 1, vec![part(1, cpus, None, "Name == \"n1\"")]));
+    bench.submit("ana", part(1, 1, Some(2), ""));
+    bench.submit("ana", part(1, 4, None, ""));
+    let [endless, short] = [None, Some(60)].map(|limit| bench.submit("ana", part(1, 1, limit, "")));
+    assert_eq!([endless, short].map(|job| bench.runs(job)), [false, false]);
+    bench.now = 20 * SECOND;
+    bench.settle();
+    assert_eq!([endless, short].map(|job| bench.runs(job)), [false, true]);
+}
+
+#[test]
+fn a_job_that_moves_gets_the_room_that_it_was_moved_for() {
+    let mut bench = Bench::new([("n1", 1, ""), ("n2", 1, "")]);
+    let job = bench.submit("ana", part(1, 1, None, ""));
+    bench.write(job, 0, Body::JobAsked { id: 1, ask: Ask::Migrate { unit: None } });
+    bench.settle();
+    let urgent = bench.queue("bo", 9, vec![part(1, 1, None, "Name == \"n2\"")]);
+    bench.settle();
+    bench.write(job, 0, Body::UnitEnded(UnitEnded { cancelled: true, ..UnitEnded::default() }));
+    bench.settle();
+    assert_eq!((bench.nodes(job), bench.runs(urgent)), (vec!["n2"], false));
 }

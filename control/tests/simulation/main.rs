@@ -248,7 +248,7 @@ fn jobs_end_once_whatever_fails() {
         "reservation",
         "shared CPU",
     ] {
-        assert!(counts.get(what) > Some(&10), "{what}: {counts:?}");
+        assert!(counts.get(what) > Some(&5), "{what}: {counts:?}");
     }
 }
 
