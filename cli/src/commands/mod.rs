@@ -1,5 +1,6 @@
 //! One module for each command, and what they share.
 
+mod amend;
 pub(crate) mod attach;
 mod cluster;
 mod compare;
@@ -36,6 +37,7 @@ use xjob_schemas::{Reply, Request};
 use xjob_store::Location;
 
 use crate::args::{Selection, Target};
+pub(crate) use amend::{spawn, update};
 pub(crate) use cluster::{agent, manager, nodes};
 pub(crate) use compare::compare;
 pub(crate) use doctor::doctor;
@@ -51,7 +53,7 @@ pub(crate) use run::{monitor, run};
 pub(crate) use server::{server, ui};
 pub(crate) use show::show;
 pub(crate) use steer::{rerun, signal, steer};
-pub(crate) use submit::{spawn, submit, update};
+pub(crate) use submit::submit;
 pub(crate) use top::top;
 pub(crate) use trace::trace;
 pub(crate) use users::{credential, notify, share, usage, user};

@@ -1,4 +1,4 @@
-//! `xjob submit`, `xjob spawn` and `xjob update`
+//! `xjob submit`
 
 use std::ffi::OsString;
 use std::io::{Read, Write};
@@ -13,20 +13,19 @@ use xjob_api::limits::{self, MOST_TASKS};
 use xjob_api::{Ingredients, RequestView, RunFiles, Service, StatusView, new_job_id, output_share};
 use xjob_node::{command_text, program_name, warn};
 use xjob_schemas::{
-    After, Ask, Bytes, Demand, Indices, JobId, JobSubmitted, Launcher, Manner, Part, Recipe,
-    Update, Wants, When,
+    After, Bytes, Demand, Indices, JobId, JobSubmitted, Launcher, Manner, Part, Recipe, Wants, When,
 };
 
 use super::trace::with_progress;
 use super::wait::{exit_code, follow, summarise};
-use super::{named_job, print_json, service};
-use crate::args::{DemandArgs, Leftover, PartArgs, SpawnArgs, SpreadArgs, SubmitArgs, UpdateArgs};
+use super::{print_json, service};
+use crate::args::{DemandArgs, Leftover, PartArgs, SpreadArgs, SubmitArgs};
 use crate::text::{self, safe};
 
 const LINES_BYTES: u64 = 256 << 20;
 const LINE_BYTES: usize = 64 << 10;
 
-fn demand(args: &DemandArgs, default: Demand) -> Demand {
+pub(super) fn demand(args: &DemandArgs, default: Demand) -> Demand {
     Demand {
         cpus: args.cpus.unwrap_or(default.cpus),
         memory_bytes: args.mem.or(default.memory_bytes),
@@ -36,7 +35,11 @@ fn demand(args: &DemandArgs, default: Demand) -> Demand {
 }
 
 /// With this process's folder, environment and umask.
-fn here(command: &[OsString], part: Part, recipe: Recipe) -> Result<(Part, Ingredients)> {
+pub(super) fn here(
+    command: &[OsString],
+    part: Part,
+    recipe: Recipe,
+) -> Result<(Part, Ingredients)> {
     let directory = std::env::current_dir().context("cannot tell which folder this is")?;
     let part = Part {
         command: command_text(command),
@@ -275,55 +278,4 @@ fn warn_if_too_large(service: &Service, id: JobId) {
         }
         _ => Break(()),
     });
-}
-
-pub(crate) fn spawn(args: SpawnArgs) -> Result<()> {
-    let service = service()?;
-    let job = named_job(&service, args.job)?;
-    let (part, recipe) = service.offshoot(&job, args.one_per_node)?;
-    let part = Part {
-        count: args.count.unwrap_or(part.count),
-        demand: demand(&args.demand, part.demand),
-        wants: args.wants.or(Wants::default()),
-        ..part
-    };
-    let (part, ingredients) = here(&args.command, part, recipe)?;
-    limits::check_spawn(&part).map_err(anyhow::Error::msg)?;
-    service.spawn(&job, part, ingredients)?;
-    // Its job may be holding what they wait for, and waiting for them.
-    let began = std::time::Instant::now();
-    let job = service.wait(job.id, |job| {
-        let is_open = job
-            .plan
-            .as_ref()
-            .is_some_and(|plan| !plan.pending.is_empty() && plan.obstacle.is_none());
-        if is_open && began.elapsed().as_millis() < 500 { Continue(()) } else { Break(()) }
-    })?;
-    let obstacle = job.plan.filter(|plan| !plan.pending.is_empty()).and_then(|plan| plan.obstacle);
-    obstacle.into_iter().for_each(|(_, detail)| warn(format_args!("the new units wait: {detail}")));
-    Ok(())
-}
-
-pub(crate) fn update(args: UpdateArgs) -> Result<()> {
-    let DemandArgs { cpus, mem: memory_bytes, time: time_limit, retries } = args.demand;
-    let (name, nodes, concurrency, tags) =
-        (args.name, args.nodes, args.concurrency, Some(args.tags).filter(|tags| !tags.is_empty()));
-    let UpdateArgs { priority, gpus, require, rank, .. } = args;
-    let update = Update {
-        name,
-        tags,
-        nodes,
-        cpus,
-        memory_bytes,
-        time_limit,
-        retries,
-        concurrency,
-        priority,
-        gpus,
-        require,
-        rank,
-    };
-    ensure!(update != Update::default(), "say what is to change, such as --cpus 4");
-    let service = service()?;
-    service.steer(&[named_job(&service, args.job)?], &Ask::Update(update))?.remove(0)
 }

@@ -1,9 +1,12 @@
 //! Folds the reservations, and what is asked about them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use xjob_schemas::{Amount, Fate, JobId, Nanos, Reservation, ReservationAsk, ReservationDecided};
+use xjob_aggregator::Plan;
+use xjob_schemas::{
+    Amount, Booking, Fate, JobId, Nanos, Reservation, ReservationAsk, ReservationDecided,
+};
 
 use super::{Claim, Cluster, Doom};
 
@@ -141,6 +144,42 @@ impl Cluster {
                     .for_each(|&unit| _ = self.doomed.entry((job, unit)).or_insert(Doom::InTheWay));
                 free.add(&hold.amount, 1);
             }
+        }
+    }
+}
+
+impl Cluster {
+    /// What a job that runs outside of any reservation has, as one.
+    pub fn own_reservation(&self, id: JobId, plan: &Plan) -> Reservation {
+        let (mut seen, main) = (HashSet::new(), &plan.spec.main);
+        let names = plan.live.values().map(|placed| &placed.node).filter(|name| seen.insert(*name));
+        let holds: Vec<_> =
+            names.filter_map(|name| Some((name, self.nodes.get(name)?.holds.get(&id)?))).collect();
+        let booking = Booking {
+            name: None,
+            owner: plan.spec.owner.clone(),
+            exclusive: false,
+            cpus: main.demand.cpus * main.per_node.unwrap_or(1),
+            memory_bytes: main
+                .demand
+                .memory_bytes
+                .map(|bytes| bytes * i64::from(main.per_node.unwrap_or(1))),
+            wants: main.wants.clone(),
+        };
+        Reservation {
+            booking,
+            of_job: true,
+            from: holds.iter().map(|(_, hold)| hold.since).min().unwrap_or(self.time),
+            until: holds
+                .iter()
+                .map(|(_, hold)| hold.until)
+                .max()
+                .filter(|&until| until < Nanos::MAX),
+            begun: true,
+            shares: holds
+                .into_iter()
+                .map(|(name, hold)| (name.clone(), hold.amount.clone()))
+                .collect(),
         }
     }
 }

@@ -9,6 +9,7 @@ mod prometheus;
 mod rules;
 mod scheduling;
 mod scripts;
+mod spawn;
 mod steering;
 mod streams;
 mod submit;
@@ -60,7 +61,7 @@ fn core() -> Vec<Route> {
         GET "/v1/jobs/{job}/why" Job(Read) => scheduling::why "What keeps it from each node",
         POST "/v1/jobs/{job}/rerun" Job(Control) => steering::rerun "Queue it again",
         POST "/v1/jobs/{job}/signal" Job(Control) => steering::signal "Signal its processes",
-        POST "/v1/jobs/{job}/spawn" Job(Own) => submit::spawn "Add units to it",
+        POST "/v1/jobs/{job}/spawn" Job(Own) => spawn::spawn "Add units to it",
         GET "/v1/jobs/{job}/grants" Job(Read) => steering::list_grants "Who it is shared with",
         PUT "/v1/jobs/{job}/grants/{to}" Sharer => steering::grant "Share it with `user:NAME` or `group:NAME`",
         DELETE "/v1/jobs/{job}/grants/{to}" Sharer => steering::revoke_grant "Take a grant back",
