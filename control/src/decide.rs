@@ -159,10 +159,7 @@ fn answer<'a>(
 
 /// It goes before the queue, to the room that was kept for it.
 fn has_just_moved(plan: &Plan) -> bool {
-    !plan.left.is_empty()
-        && plan.spec.array.is_none()
-        && plan.obstacle.is_none()
-        && waits_for_nodes(plan)
+    plan.is_moving && plan.spec.array.is_none() && plan.obstacle.is_none() && waits_for_nodes(plan)
 }
 
 fn lacks_leader(plan: &Plan) -> bool {

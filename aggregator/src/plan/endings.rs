@@ -223,6 +223,7 @@ impl Plan {
                 self.left.pop_first();
             }
             self.left.insert(node, time);
+            self.is_moving = true;
         }
         match fate {
             Fate::Timeout => self.error = Some(cause.into()),

@@ -53,6 +53,8 @@ pub struct Plan {
     pub avoided: BTreeSet<String>,
     /// The nodes that it was moved away from, and when.
     pub left: BTreeMap<String, Nanos>,
+    /// It has been placed nowhere since.
+    pub is_moving: bool,
     /// A unit has started since it was queued.
     pub begun: bool,
     pub obstacle: Option<(Obstacle, String)>,
@@ -136,6 +138,7 @@ impl Plan {
         self.moves.clear();
         self.avoided.clear();
         self.left.clear();
+        self.is_moving = false;
         self.attempts_before = self.attempts;
     }
 
@@ -259,6 +262,8 @@ impl Plan {
     }
 
     fn place(&mut self, placement: &Placement, time: Nanos) {
+        self.is_moving =
+            self.is_moving && self.live.values().any(|placed| placed.leaving.is_some());
         if placement.leads {
             (self.first_unit, self.leader, self.led_until) = (self.next_unit, self.next_unit, time);
         }

@@ -116,7 +116,8 @@ impl Cluster {
         self.doomed.extend(doomed);
     }
 
-    /// As few as will do: first those that were to have ended, and then the youngest. Interactive jobs have CPUs of their own.
+    /// As few as will do, and first those that nobody had counted on: they are overdue, have outlived their own
+    /// reservation or have spawned. Interactive jobs have CPUs of their own.
     fn doom_obstacles(&mut self, name: &str, id: JobId) {
         let Some((node, claim)) =
             self.nodes.get(name).and_then(|node| Some((node, node.claims.get(&id)?)))
@@ -125,30 +126,45 @@ impl Cluster {
         };
         let is_on =
             |id: &JobId| node.claims.get(id).is_some_and(|other| other.is_on_at(claim.from));
+        let mut doomed = Vec::new();
         for interactive in [false, true] {
-            let mut free = node.capacity.clone();
+            let mut short = claim.share.clone();
+            short.add(&node.capacity, -1);
             node.claims
                 .iter()
                 .filter(|(other, _)| **other != id && is_on(other))
-                .for_each(|(_, other)| free.add(&other.share, -1));
+                .for_each(|(_, other)| short.add(&other.share, 1));
             let outside = node
                 .holds
                 .iter()
                 .filter(|(_, hold)| !is_on(&hold.reservation) && hold.interactive == interactive);
-            let mut outside: Vec<_> = outside.collect();
-            outside.iter().for_each(|(_, hold)| free.add(&hold.amount, -1));
-            outside.sort_by_key(|(_, hold)| (hold.until > claim.from, -hold.since));
-            for (&job, hold) in outside {
-                let units = hold.units.keys().filter(|_| !free.covers(&claim.share));
-                units
-                    .for_each(|&unit| _ = self.doomed.entry((job, unit)).or_insert(Doom::InTheWay));
-                free.add(&hold.amount, 1);
+            let mut outside: Vec<_> = outside
+                .filter_map(|(&job, hold)| Some((job, hold, self.job(job)?.plan.as_ref()?)))
+                .collect();
+            outside.iter().for_each(|(_, hold, _)| short.add(&hold.amount, 1));
+            outside.sort_by_key(|&(job, hold, plan)| {
+                (
+                    hold.until > claim.from && hold.reservation == job,
+                    plan.spawned.is_empty(),
+                    -hold.since,
+                )
+            });
+            for (job, hold, plan) in outside {
+                let mut relief = short.clone();
+                relief.merge(&hold.amount, i64::min);
+                relief.merge(&claim.share, i64::min);
+                if !Amount::default().covers(&relief) {
+                    let is_staying = |unit: &&_| {
+                        plan.live.get(unit).is_some_and(|placed| placed.leaving.is_none())
+                    };
+                    doomed.extend(hold.units.keys().filter(is_staying).map(|&unit| (job, unit)));
+                    short.add(&hold.amount, -1);
+                }
             }
         }
+        doomed.into_iter().for_each(|unit| _ = self.doomed.entry(unit).or_insert(Doom::InTheWay));
     }
-}
 
-impl Cluster {
     /// What a job that runs outside of any reservation has, as one.
     pub fn own_reservation(&self, id: JobId, plan: &Plan) -> Reservation {
         let (mut seen, main) = (HashSet::new(), &plan.spec.main);

@@ -136,7 +136,8 @@ impl<'a> Floor<'a> {
             seeker.barred.extend(0..self.rooms.len());
         }
         if plan.spec.array.is_none() {
-            let rooms = plan.live.values().filter_map(|placed| self.index(&placed.node));
+            let staying = plan.live.values().filter(|placed| placed.leaving.is_none());
+            let rooms = staying.filter_map(|placed| self.index(&placed.node));
             rooms.for_each(|room| *seeker.present.entry(room).or_default() += 1);
         }
         seeker

@@ -161,7 +161,10 @@ pub(super) fn shrink(
     new.booking.cpus = new.booking.cpus.saturating_sub(by.cpus).max(1);
     new.shares.iter_mut().for_each(|(_, share)| share.cpus -= i64::from(by.cpus));
     for (name, share) in new.shares.iter().filter(|_| by.cpus > 0) {
-        let used: i64 = inside(name).filter(|stay| !stay.3).map(|stay| stay.0.cpus).sum();
+        let of_kind = |interactive| {
+            inside(name).filter(|stay| stay.3 == interactive).map(|stay| stay.0.cpus).sum::<i64>()
+        };
+        let used = of_kind(false).max(of_kind(true));
         require(used <= share.cpus, &format!("its jobs have {used} CPUs on {name}"))?;
     }
     require(by.time == 0 || new.until.is_some(), "it lasts until it is released")?;

@@ -239,29 +239,67 @@ fn whole_node(from_s: i64, lasting_s: Option<i64>) -> ReservationAsk {
     }
 }
 
+fn half_node(from_s: i64, lasting_s: i64) -> ReservationAsk {
+    let booking = Booking { owner: "ana".into(), cpus: 2, ..Booking::default() };
+    ReservationAsk::Create {
+        booking,
+        nodes: 1,
+        from: Some(from_s * SECOND),
+        lasting: Some(lasting_s * SECOND),
+    }
+}
+
 #[test]
-fn a_job_that_outlives_its_reservation_gives_way_to_the_next() {
-    let mut bench = Bench::new([("n1", 4, "")]);
-    bench.reserve(1, whole_node(0, Some(10)));
-    bench.reserve(2, whole_node(20, None));
-    let (job, manner) =
-        (JobId::of_job(99), Manner { reservation: Some(JobId::of_job(!1)), ..Manner::default() });
-    bench.write(
-        job,
-        0,
-        Body::JobSubmitted(JobSubmitted {
-            owner: "ana".into(),
-            main: part(1, 4, None, ""),
-            manner,
-            ..JobSubmitted::default()
-        }),
-    );
+fn only_the_job_that_outlives_its_reservation_gives_way_to_the_next() {
+    for (is_released, next) in [(true, 0), (false, 0), (false, 2)] {
+        let mut bench = Bench::new([("n1", 4, "")]);
+        bench.reserve(1, half_node(0, 10));
+        bench.reserve(next, half_node(10, 10));
+        let (job, manner) = (
+            JobId::of_job(99),
+            Manner { reservation: Some(JobId::of_job(!1)), ..Manner::default() },
+        );
+        bench.write(
+            job,
+            0,
+            Body::JobSubmitted(JobSubmitted {
+                owner: "ana".into(),
+                main: part(1, 2, None, ""),
+                manner,
+                ..JobSubmitted::default()
+            }),
+        );
+        bench.settle();
+        bench.now = SECOND;
+        let plain = bench.submit("bo", part(1, 2, None, ""));
+        is_released.then(|| bench.reserve(1, ReservationAsk::Release { evict: false }));
+        assert!(bench.runs(job) && bench.runs(plain) && !bench.is_leaving(job));
+        bench.now = 10 * SECOND;
+        bench.settle();
+        assert_eq!([job, plain].map(|job| bench.is_leaving(job)), [true, false]);
+    }
+}
+
+#[test]
+fn spawned_units_that_give_way_to_a_reservation_stay_out_of_it() {
+    let mut bench = Bench::new([("n1", 2, "")]);
+    let job = bench.submit("bo", part(1, 1, Some(5), ""));
+    bench.reserve(1, whole_node(10, None));
+    let spawned = Part { one_per_node: false, ..part(2, 0, Some(60), "") };
+    bench.write(job, 0, Body::JobAsked { id: 1, ask: Ask::Spawn(spawned) });
     bench.settle();
-    bench.reserve(1, ReservationAsk::Release { evict: false });
-    assert!(bench.runs(job) && !bench.is_leaving(job));
-    bench.now = 20 * SECOND;
+    bench.write(job, 0, Body::UnitEnded(UnitEnded::default()));
+    bench.now = 10 * SECOND;
+    for unit in [1, 2] {
+        bench.settle();
+        bench.write(
+            job,
+            unit,
+            Body::UnitEnded(UnitEnded { cancelled: true, ..UnitEnded::default() }),
+        );
+    }
     bench.settle();
-    assert!(bench.is_leaving(job));
+    assert!(!bench.runs(job));
 }
 
 #[test]
@@ -289,4 +327,21 @@ fn a_job_that_moves_gets_the_room_that_it_was_moved_for() {
     bench.write(job, 0, Body::UnitEnded(UnitEnded { cancelled: true, ..UnitEnded::default() }));
     bench.settle();
     assert_eq!((bench.nodes(job), bench.runs(urgent)), (vec!["n2"], false));
+    // A later try takes its turn like any other.
+    bench.write(
+        job,
+        0,
+        Body::JobAsked {
+            id: 2,
+            ask: Ask::Update(Update { retries: Some(1), ..Update::default() }),
+        },
+    );
+    bench.submit("bo", part(1, 1, None, ""));
+    bench.write(
+        job,
+        1,
+        Body::UnitEnded(UnitEnded { exit: Some(Exit::Code(1)), ..UnitEnded::default() }),
+    );
+    bench.settle();
+    assert_eq!([job, urgent].map(|job| bench.runs(job)), [false, true]);
 }
