@@ -17,6 +17,8 @@ pub(crate) struct Daemon(Child);
 impl Daemon {
     /// What it says goes to the file `daemons`.
     pub(crate) fn start(world: &World, command: &str) -> Self {
+        // It can be read from now on, whenever the daemon gets to run.
+        world.sh(": >>daemons").ok();
         let mut shell = world.shell(&format!("exec >>daemons 2>&1; exec {command}"));
         shell.env("XJOB_URL", world.whole_log()).env_remove("XJOB_TOKEN");
         // SAFETY: prctl is safe to call between fork and exec.
