@@ -68,7 +68,9 @@ def memory() -> None:
 
 
 def schedule() -> None:
-    print("\nThe manager, with 10,000 simulated nodes and 100,000 waiting jobs: placements a second; ms for one large job")
+    print(
+        "\nThe manager, with 10,000 simulated nodes and 100,000 waiting jobs: placements a second; ms for one large job"
+    )
     subprocess.run(["schedule-simulation"], check=True)
 
 
