@@ -40,6 +40,10 @@ pub fn require(holds: bool, cause: &str) -> Checked {
     if holds { Ok(()) } else { Err(cause.into()) }
 }
 
+pub fn valid(checked: Checked) -> xjob_store::Result<()> {
+    checked.map_err(|cause| xjob_store::Error::refused(400, cause))
+}
+
 pub fn nanos(seconds: f64) -> Nanos {
     (seconds * SECOND as f64).round() as Nanos
 }

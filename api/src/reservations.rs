@@ -15,7 +15,7 @@ use xjob_schemas::{
 };
 use xjob_store::{Error, Record};
 
-use crate::limits::{self, Checked, nanos, require};
+use crate::limits::{self, nanos, require, valid};
 use crate::nodes::NO_BODY;
 use crate::{Service, new_job_id};
 
@@ -105,17 +105,13 @@ pub struct Resized {
     pub removed: Vec<String>,
 }
 
-fn valid(checked: Checked) -> Result<()> {
-    Ok(checked.map_err(|cause| Error::refused(400, cause))?)
-}
-
 fn duration(seconds: Option<f64>) -> Result<Option<Nanos>> {
     let time = seconds.map(nanos);
     valid(require(
         time.is_none_or(|time| limits::TIME.contains(&time)),
         "a duration must be from 1ms to ten years",
-    ))
-    .map(|()| time)
+    ))?;
+    Ok(time)
 }
 
 impl NewReservation {
@@ -256,7 +252,7 @@ impl Service {
         mut all: Vec<ReservationView>,
         name: &str,
     ) -> Result<ReservationView> {
-        let user = self.log().user().map_or_else(xjob_node::account, String::from);
+        let user = self.user();
         let only = |holds: &dyn Fn(&ReservationView) -> bool| {
             let mut places = (0..all.len()).filter(|&place| holds(&all[place]));
             places.next().filter(|_| places.next().is_none())
@@ -278,7 +274,7 @@ impl Service {
 
     /// Its id, if this user's jobs can be submitted to it.
     pub fn usable(&self, view: &ReservationView) -> Result<JobId> {
-        let user = self.log().user().map_or_else(xjob_node::account, String::from);
+        let user = self.user();
         ensure!(
             view.owner == user,
             Error::refused(403, format!("that reservation is {}'s", view.owner))

@@ -71,6 +71,11 @@ impl Service {
         &*self.log
     }
 
+    /// As a server knows them, or else as this machine does.
+    pub(crate) fn user(&self) -> String {
+        self.log.user().map_or_else(xjob_node::account, String::from)
+    }
+
     pub(crate) fn location(&self) -> &Location {
         &self.location
     }

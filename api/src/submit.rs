@@ -74,7 +74,7 @@ impl Service {
         ingredients: Ingredients,
     ) -> Result<()> {
         spec.main.recipe = self.store(ingredients)?;
-        spec.owner = self.log().user().map_or_else(xjob_node::account, String::from);
+        spec.owner = self.user();
         let message = Message::lone(job, 0, fastrand::u64(1..), now(), Body::JobSubmitted(spec));
         match Outage::ride(|| self.log().claim(&Record::from(&message))) {
             Ok(Claim::Won) => {}

@@ -2,8 +2,8 @@
 
 use xjob_schemas::{Amount, JobId, Limits, Nanos};
 
-use crate::Cluster;
 use crate::cluster::total;
+use crate::{Cluster, size};
 
 /// The most that a user's reservations, but for one, have at any time of a period.
 pub(crate) fn reserved(
@@ -35,10 +35,7 @@ pub(crate) fn caps_amounts(limits: &Limits) -> bool {
 
 /// Says which limit a user would pass with `more` beside what they have.
 pub(crate) fn excess(user: &str, limits: &Limits, has: &Amount, more: &Amount) -> Option<String> {
-    let size = |bytes: i64| bytesize::ByteSize(bytes as u64).display().iec().to_string();
-    let count = |most: u32, name| {
-        (i64::from(most), format!("{most} {name}{}", if most == 1 { "" } else { "s" }))
-    };
+    let count = |most: u32, name| (i64::from(most), crate::count(most.into(), name));
     let caps = [
         (limits.cpus.map(|most| count(most, "CPU")), has.cpus, more.cpus),
         (limits.gpus.map(|most| count(most, "GPU")), has.gpus, more.gpus),

@@ -36,3 +36,11 @@ fn moment(time: xjob_schemas::Nanos) -> String {
         .map(|time| time.to_string())
         .unwrap_or_default()
 }
+
+fn size(bytes: i64) -> String {
+    bytesize::ByteSize(bytes as u64).display().iec().to_string()
+}
+
+fn count(count: i64, name: &str) -> String {
+    format!("{count} {name}{}", if count == 1 { "" } else { "s" })
+}

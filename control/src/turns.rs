@@ -48,9 +48,8 @@ pub(crate) fn take(placer: &mut Placer, round: &mut Round) {
             .collect();
         let used = account
             .map_or(0.0, |account| account.recent_use(now) + account.charged_cpus() * HEAD_START_S);
-        let ceiling =
-            cluster.accounts.limits_of(name).priority.map_or(i32::MIN, i32::saturating_neg);
         let limits = cluster.accounts.limits_of(name);
+        let ceiling = limits.priority.map_or(i32::MIN, i32::saturating_neg);
         let is_plain = placer.floor.tastes.policies.stamp() == 0
             && placer.floor.accounts_of(name).is_none()
             && limits == cluster.accounts.defaults

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use xjob_aggregator::JobState;
-use xjob_api::limits::{self, Checked};
+use xjob_api::limits;
+pub(crate) use xjob_api::limits::valid;
 use xjob_expr::{Action, Rule};
 use xjob_node::now;
 use xjob_schemas::{
@@ -19,10 +20,6 @@ use crate::hub::lock;
 const CLOCK_SKEW: Nanos = 300 * SECOND;
 const MOST_GRANTS: usize = 256;
 const REQUEST_BYTES: usize = 128 << 10;
-
-pub(crate) fn valid(checked: Checked) -> Result<()> {
-    checked.map_err(|cause| Error::refused(400, cause))
-}
 
 fn forbidden<T>(cause: &str) -> Result<T> {
     Err(Error::refused(403, cause))

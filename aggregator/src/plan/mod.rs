@@ -173,6 +173,11 @@ impl Plan {
         self.spec.array.is_none() && self.first_ranks() > 1
     }
 
+    /// Whether all of them wait, and so are to be placed and prepared as one.
+    pub fn starts_whole(&self) -> bool {
+        self.is_gang() && self.pending.contains_range(0..self.first_ranks())
+    }
+
     /// Whether they also fail, move and are retried together.
     pub fn is_bound(&self) -> bool {
         self.is_gang() && !self.spec.manner.keep_going

@@ -5,16 +5,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use xjob_schemas::{Amount, Obstacle};
 
 use super::{Floor, Seats, Sight};
+use crate::{count, size};
 
 /// Such as `4 CPUs, 1.0 GiB and 1 GPU`.
 pub(crate) fn describe(amount: &Amount) -> String {
-    let count =
-        |count: i64, name: &str| format!("{count} {name}{}", if count == 1 { "" } else { "s" });
     let mut words = Vec::from_iter((amount.cpus > 0).then(|| count(amount.cpus, "CPU")));
-    words.extend(
-        (amount.memory_bytes > 0)
-            .then(|| bytesize::ByteSize(amount.memory_bytes as u64).display().iec().to_string()),
-    );
+    words.extend((amount.memory_bytes > 0).then(|| size(amount.memory_bytes)));
     words.extend((amount.gpus > 0).then(|| count(amount.gpus, "GPU")));
     words.extend(amount.others.iter().map(|(name, count)| format!("{count} {name}")));
     match &words[..] {

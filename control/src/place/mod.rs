@@ -59,7 +59,7 @@ impl<'a> Floor<'a> {
     /// Each list is placed whole, or unit by unit if it has one seat and no `group`.
     pub(crate) fn batches(&self, job: &JobState, plan: &'a Plan) -> Vec<Vec<Batch<'a>>> {
         let first_ranks = plan.first_ranks();
-        let is_whole = plan.is_gang() && plan.pending.contains_range(0..first_ranks);
+        let is_whole = plan.starts_whole();
         let (mut gang, mut lists) = (Vec::new(), Vec::new());
         for (ranks, part) in plan.parts() {
             let count = plan.pending.range_cardinality(ranks.clone()) as u32;
@@ -236,12 +236,11 @@ impl<'a> Placer<'a> {
         {
             return Outcome::Settled;
         }
-        guest.prepares =
-            guest.plan.is_gang() && guest.plan.pending.contains_range(0..guest.plan.first_ranks());
+        guest.prepares = guest.plan.starts_whole();
         for (mut batch, rooms) in batches.into_iter().zip(rooms) {
-            let rooms = rooms.into_iter().flat_map(|room| {
-                std::iter::repeat_n(room, batch.seats.group.unwrap_or(1) as usize)
-            });
+            let rooms = rooms
+                .into_iter()
+                .flat_map(|room| std::iter::repeat_n(room, batch.seats.units() as usize));
             for (room, rank) in
                 Vec::from_iter(rooms).into_iter().zip(guest.plan.pending.range(batch.ranks.clone()))
             {

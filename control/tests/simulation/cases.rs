@@ -82,18 +82,13 @@ impl Bench {
         job
     }
 
+    fn plan(&self, job: JobId) -> &xjob_aggregator::Plan {
+        self.cluster.job(job).unwrap().plan.as_ref().unwrap()
+    }
+
     /// By rank.
     fn nodes(&self, job: JobId) -> Vec<&str> {
-        self.cluster
-            .job(job)
-            .unwrap()
-            .plan
-            .as_ref()
-            .unwrap()
-            .live
-            .values()
-            .map(|placed| placed.node.as_str())
-            .collect()
+        self.plan(job).live.values().map(|placed| placed.node.as_str()).collect()
     }
 
     fn runs(&self, job: JobId) -> bool {
@@ -110,21 +105,11 @@ impl Bench {
     }
 
     fn is_leaving(&self, job: JobId) -> bool {
-        self.cluster
-            .job(job)
-            .unwrap()
-            .plan
-            .as_ref()
-            .unwrap()
-            .live
-            .values()
-            .any(|placed| placed.leaving.is_some())
+        self.plan(job).live.values().any(|placed| placed.leaving.is_some())
     }
 
     fn end(&mut self, job: JobId) {
-        let units = Vec::from_iter(
-            self.cluster.job(job).unwrap().plan.as_ref().unwrap().live.keys().copied(),
-        );
+        let units = Vec::from_iter(self.plan(job).live.keys().copied());
         units
             .into_iter()
             .for_each(|unit| self.write(job, unit, Body::UnitEnded(UnitEnded::default())));
