@@ -14,6 +14,9 @@ pub struct Directory {
     /// By id, with when the log stored each.
     pub subscriptions: BTreeMap<String, (Subscription, Nanos)>,
     pub node_rules: BTreeMap<String, String>,
+    pub clusters: BTreeMap<String, xjob_schemas::Cluster>,
+    /// The templates of applications.
+    pub apps: BTreeMap<String, BlobId>,
     /// Of all credentials that there ever were, so that none comes back.
     pub hashes: HashSet<String>,
 }
@@ -46,6 +49,14 @@ impl Directory {
             DirectoryChange::Unsubscribed { id } => _ = self.subscriptions.remove(&id),
             DirectoryChange::NodeRuleAdded { id, rule } => _ = self.node_rules.insert(id, rule),
             DirectoryChange::NodeRuleRemoved { id } => _ = self.node_rules.remove(&id),
+            DirectoryChange::ClusterSet { name, cluster: Some(cluster) } => {
+                _ = self.clusters.insert(name, *cluster)
+            }
+            DirectoryChange::ClusterSet { name, cluster: None } => _ = self.clusters.remove(&name),
+            DirectoryChange::AppSet { name, template: Some(blob) } => {
+                _ = self.apps.insert(name, blob)
+            }
+            DirectoryChange::AppSet { name, template: None } => _ = self.apps.remove(&name),
             // Managers fold those.
             DirectoryChange::LimitsSet { .. } => {}
         }

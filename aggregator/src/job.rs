@@ -126,6 +126,8 @@ impl JobState {
                 | Body::BufferTaken { .. }
                 | Body::ParamSet { .. }
                 | Body::UnitNoted(_)
+                | Body::UnitSent { .. }
+                | Body::UnitStaged(_)
                 | Body::JobOwned { .. }
                 | Body::JobGranted { .. }
         ) {

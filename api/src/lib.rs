@@ -1,6 +1,8 @@
 //! Internal to xjob: the one service that every front calls. It knows nothing of terminals.
 
+pub mod apps;
 mod catalog;
+pub mod clusters;
 mod compare;
 mod doctor;
 mod files;
@@ -13,6 +15,7 @@ mod nodes;
 mod output;
 pub mod parallel;
 pub mod params;
+pub mod pilots;
 pub mod report;
 mod requests;
 mod reservations;
@@ -20,6 +23,7 @@ mod samples;
 pub mod scripts;
 mod service;
 mod shares;
+pub mod staging;
 mod steer;
 mod submit;
 pub mod terminal;

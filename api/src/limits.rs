@@ -113,7 +113,7 @@ pub fn input_path(path: &str) -> String {
 }
 
 pub(crate) fn check_wants(
-    Wants { gpus, resources, require: must, rank, inputs }: &Wants,
+    Wants { gpus, resources, require: must, rank, inputs, .. }: &Wants,
 ) -> Checked {
     require(*gpus <= MOST_GPUS, "a unit can have at most 64 GPUs")?;
     let is_name = |name: &str| {

@@ -118,6 +118,8 @@ impl NewReservation {
     fn ask(self, owner: String) -> Result<ReservationAsk> {
         let Self { name, memory_bytes, require: must, rank, .. } = self;
         let wants = Wants {
+            clusters: Vec::new(),
+            own_batch_job: false,
             gpus: self.gpus.unwrap_or(0),
             resources: limits::lower_case(self.resources.unwrap_or_default()),
             require: must,

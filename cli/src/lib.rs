@@ -98,6 +98,10 @@ pub fn main() -> i32 {
         Command::Script(command) => commands::script::run(command, out),
         Command::Attach(command) => commands::attach::run(command, out),
         Command::Parallel(command) => commands::parallel::run(command, out),
+        Command::App(command) => commands::app::run(command, out),
+        Command::Batch(command) => commands::batch::run(command, out),
+        Command::Gateway(command) => commands::gateway::run(command, out),
+        Command::Staging(command) => commands::staging::run(command, out),
         Command::Forward => commands::forward().map(|()| 0),
     };
     match outcome.and_then(|code| Ok(out.flush().map(|()| code)?)) {

@@ -9,6 +9,7 @@ mod console;
 mod desk;
 mod directory;
 mod exec;
+pub mod gateway;
 mod inherited;
 mod journal;
 mod launcher;

@@ -114,6 +114,16 @@ pub enum DirectoryChange {
         user: Option<String>,
         limits: Limits,
     },
+    /// With none, it is removed.
+    ClusterSet {
+        name: String,
+        cluster: Option<Box<crate::Cluster>>,
+    },
+    /// Of an application's template, which is a blob.
+    AppSet {
+        name: String,
+        template: Option<BlobId>,
+    },
 }
 
 #[cfg(test)]

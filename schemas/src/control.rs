@@ -128,6 +128,9 @@ pub struct Manner {
     pub keep_going: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub level: Option<ServiceLevel>,
+    /// If it has not started so long after it was queued, it is overdue.
+    #[serde(skip_serializing_if = "is_default")]
+    pub expected_wait: Option<Nanos>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,6 +3,8 @@
 //! `docs/formats.md` specifies what these types store, and `tests/golden/` pins the bytes.
 
 mod access;
+mod batch;
+mod cluster;
 mod control;
 mod custom;
 mod event;
@@ -17,10 +19,13 @@ mod request;
 mod reservation;
 mod samples;
 mod script;
+mod staging;
 mod subject;
 mod terminal;
 
 pub use access::{Credential, CredentialKind, DirectoryChange, Right, Subscription, User, Webhook};
+pub use batch::*;
+pub use cluster::*;
 pub use control::{
     After, Ask, Attempt, BlobId, Decision, Demand, Fate, Indices, JobSubmitted, Launch, MANAGER,
     Manner, NodeJoined, NodeReport, Obstacle, Otherwise, Part, Placement, Rank, ServiceLevel, Slot,
@@ -48,6 +53,7 @@ pub use reservation::{
 };
 pub use samples::{Row, Samples};
 pub use script::*;
+pub use staging::*;
 pub use subject::{Filter, SHARD, Stream, Subject, Topic};
 pub use terminal::*;
 

@@ -103,6 +103,12 @@ bodies! {
     "unit_refused" Events Unit UnitRefused { cause: String, again: bool, #[serde(default, skip_serializing_if = "std::ops::Not::not")] not_found: bool },
     /// Its supervisor has found that it can start, and waits for the job to be committed.
     "unit_prepared" Events Unit UnitPrepared {},
+    /// A write-once claim that a gateway is about to submit it, so that none does so twice.
+    "unit_sent" Events Sent UnitSent { cluster: String },
+    "unit_driven" Events Unit UnitDriven(crate::Driven),
+    "unit_staged" Events Staged UnitStaged(crate::Staged),
+    /// It has waited longer than its owner expected.
+    "job_overdue" Events Plan JobOverdue { detail: String },
     "job_committed" Events Plan JobCommitted {},
     /// The units that started together are being ended, or are not to start.
     "job_recalled" Events Plan JobRecalled { cause: String },

@@ -46,6 +46,8 @@ pub struct Offer {
     /// Other things that are counted out to units, by lower-case name.
     pub resources: BTreeMap<String, u32>,
     pub attributes: Attributes,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outpost: Option<crate::Outpost>,
 }
 
 /// The files that a node holds: the [`file_key`] of each name and its size, in order.
@@ -81,4 +83,10 @@ pub struct Wants {
     /// Nodes that hold more bytes of these are preferred.
     #[serde(skip_serializing_if = "is_default")]
     pub inputs: Vec<String>,
+    /// It runs only on these clusters of other batch systems; `any` is all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub clusters: Vec<String>,
+    /// There it is not left to pilots.
+    #[serde(skip_serializing_if = "is_default")]
+    pub own_batch_job: bool,
 }

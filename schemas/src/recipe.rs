@@ -57,6 +57,10 @@ pub struct Recipe {
     /// Of an interactive job.
     #[serde(default, skip_serializing_if = "is_default")]
     pub terminal: Option<Terminal>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub batch: crate::BatchRequest,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub staging: Option<crate::Staging>,
 }
 
 #[derive(

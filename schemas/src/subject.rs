@@ -60,6 +60,8 @@ pub enum Topic {
     Param,
     Note,
     Input,
+    Sent,
+    Staged,
 }
 
 impl Topic {
@@ -91,6 +93,8 @@ impl Topic {
             Self::Param => "param",
             Self::Note => "note",
             Self::Input => "input",
+            Self::Sent => "sent",
+            Self::Staged => "staged",
         }
     }
 }

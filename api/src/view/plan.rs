@@ -59,7 +59,7 @@ pub struct StatusView {
 impl RequestView {
     pub fn new(spec: &JobSubmitted) -> Self {
         let (main, demand) = (&spec.main, spec.main.demand);
-        let Wants { gpus, resources, require, rank, inputs } = main.wants.clone();
+        let Wants { gpus, resources, require, rank, inputs, .. } = main.wants.clone();
         Self {
             nodes: if main.one_per_node {
                 main.count / main.per_node.unwrap_or(1).max(1)

@@ -1,7 +1,10 @@
 //! The commands and their flags.
 
+pub(crate) mod app;
 pub(crate) mod attach;
+pub(crate) mod batch;
 mod cluster;
+pub(crate) mod gateway;
 mod metric;
 mod offer;
 pub(crate) mod parallel;
@@ -9,6 +12,7 @@ pub(crate) mod param;
 mod reserve;
 mod run;
 pub(crate) mod script;
+pub(crate) mod staging;
 mod steer;
 mod submit;
 mod users;
@@ -167,6 +171,14 @@ pub(crate) enum Command {
     Nodes(NodesArgs),
     #[command(flatten)]
     Script(script::ScriptCommands),
+    #[command(flatten)]
+    App(app::AppCommands),
+    #[command(flatten)]
+    Batch(batch::BatchCommands),
+    #[command(flatten)]
+    Gateway(gateway::GatewayCommands),
+    #[command(flatten)]
+    Staging(staging::StagingCommands),
     /// Say what this machine lets xjob see, and how to allow more
     Doctor {
         /// Print JSON

@@ -137,7 +137,7 @@ impl WantsArgs {
             },
             require: self.require.clone().or(other.require),
             rank: self.rank.clone().or(other.rank),
-            inputs: other.inputs,
+            ..other
         }
     }
 }

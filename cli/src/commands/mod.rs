@@ -1,11 +1,14 @@
 //! One module for each command, and what they share.
 
 mod amend;
+pub(crate) mod app;
 pub(crate) mod attach;
+pub(crate) mod batch;
 mod cluster;
 mod compare;
 mod doctor;
 mod events;
+pub(crate) mod gateway;
 mod limits;
 mod login;
 mod logs;
@@ -19,6 +22,7 @@ mod run;
 pub(crate) mod script;
 mod server;
 mod show;
+pub(crate) mod staging;
 mod steer;
 mod submit;
 mod top;

@@ -161,6 +161,7 @@ fn prepare(args: &SubmitArgs) -> Result<(JobSubmitted, Vec<Ingredients>)> {
         interactive: args.interactive,
         keep_going: args.parallel.keep_going,
         level: args.turn.level(),
+        expected_wait: None,
     };
     let spec = JobSubmitted {
         name: common.name.clone().unwrap_or_else(|| program_name(&parts[0].command)),

@@ -54,6 +54,7 @@ fn submission(earlier: &[JobId], reservations: &[JobId], random: &mut Rng) -> Bo
         cool_down: SECOND,
     };
     let manner = Manner {
+        expected_wait: None,
         priority: random.i32(-1..=1),
         reservation: reservations.last().copied().filter(|_| random.u8(..5) == 0),
         interactive,

@@ -143,7 +143,7 @@ fn offer(options: &OfferOptions, gpus: &gpus::Gpus) -> Result<Offer> {
         }
         resources.insert(name.to_ascii_lowercase(), *count);
     }
-    let offer = Offer { gpus: gpus.devices.len() as u32, resources, attributes };
+    let offer = Offer { gpus: gpus.devices.len() as u32, resources, attributes, outpost: None };
     let bytes = rmp_serde::to_vec_named(&offer)?.len();
     ensure!(bytes <= OFFER_BYTES, "the node's attributes take {bytes} bytes, and may take 16 KiB");
     Ok(offer)

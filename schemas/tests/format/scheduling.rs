@@ -10,6 +10,8 @@ use super::{T0, golden};
 
 fn wants() -> Wants {
     Wants {
+        clusters: Vec::new(),
+        own_batch_job: false,
         gpus: 2,
         resources: [("licence".into(), 1)].into(),
         require: Some("Cpus > 4".into()),
@@ -109,6 +111,7 @@ fn stored_optional_fields_read_unchanged() {
         cool_down: 3 * SECOND,
     };
     let manner = Manner {
+        expected_wait: None,
         priority: -5,
         held: true,
         reservation: Some(job),
@@ -131,7 +134,7 @@ fn stored_optional_fields_read_unchanged() {
         ("LoadAvg".into(), Attribute::Real(2.0)),
         ("Software".into(), Attribute::List(vec![Attribute::Text("gcc".into())])),
     ]);
-    let offer = Offer { gpus: 2, resources, attributes: attributes.clone() };
+    let offer = Offer { gpus: 2, resources, attributes: attributes.clone(), outpost: None };
     let (parts, main) = (vec![part.clone()], part);
     let bodies = vec![
         Body::JobSubmitted(JobSubmitted { main, parts, manner, ..JobSubmitted::default() }),

@@ -1,5 +1,8 @@
 //! Every route of the API, with who may call it.
 
+mod apps;
+mod clusters;
+mod files;
 mod jobs;
 mod log;
 mod metrics;
@@ -34,7 +37,10 @@ macro_rules! routes {
 use routes;
 
 pub(crate) fn table() -> Vec<Route> {
-    [core(), params::table(), scripts::table()].into_iter().flatten().collect()
+    [core(), params::table(), scripts::table(), files::table(), clusters::table(), apps::table()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn core() -> Vec<Route> {

@@ -50,7 +50,7 @@ pub(super) fn spawn(call: &Call, _: NoQuery, Json(units): Json<Spawn>) -> Result
     let (gpus, resources) =
         (units.gpus.unwrap_or(0), limits::lower_case(units.resources.unwrap_or_default()));
     part.wants =
-        Wants { gpus, resources, require: units.require, rank: units.rank, inputs: Vec::new() };
+        Wants { gpus, resources, require: units.require, rank: units.rank, ..Wants::default() };
     valid(limits::check_spawn(&part))?;
     call.service.spawn(
         call.job(),

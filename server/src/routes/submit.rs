@@ -151,6 +151,7 @@ impl Submission {
                 .flatten()
                 .map(|path| limits::input_path(path))
                 .collect(),
+            ..Wants::default()
         };
         Ok(Part {
             demand,
@@ -296,6 +297,7 @@ pub(super) fn submit(
         interactive: false,
         keep_going: job.keep_going == Some(true),
         level: job.service_level.map(ServiceLevel::from),
+        expected_wait: None,
     };
     let main = parts.remove(0);
     let mut spec = JobSubmitted {

@@ -1,0 +1,7 @@
+//! Frame.
+
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub(crate) enum StagingCommands {}

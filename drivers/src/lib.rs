@@ -1,0 +1,1 @@
+//! Internal to xjob: how to speak to other batch systems.

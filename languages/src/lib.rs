@@ -1,0 +1,15 @@
+//! Internal to xjob: job files and application templates in, one job spec out.
+
+mod batch;
+mod detect;
+mod document;
+mod jdl;
+mod jsdl;
+mod native;
+mod rsl;
+mod spec;
+pub mod template;
+
+pub use detect::{Language, read, write};
+pub use document::{Document, FILE_BYTES, MOST_JOBS, Remark, Source};
+pub use spec::*;

@@ -1,0 +1,93 @@
+//! Clusters that another batch system runs, as their administrator describes them.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Attributes, Nanos, is_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Cluster {
+    /// The name of one that xjob ships, or of `driver_source`.
+    pub driver: String,
+    /// An administrator's own, in TOML.
+    pub driver_source: Option<String>,
+    /// The login host. With none, the batch system's commands run where the gateway does.
+    pub ssh: Option<String>,
+    pub ssh_flags: Vec<String>,
+    /// The host on which its gateway runs.
+    pub gateway: Option<String>,
+    /// One that the login host shares with the compute nodes; a relative one is in the account's home.
+    pub folder: Option<String>,
+    /// `xjob` on that cluster.
+    pub program: Option<String>,
+    /// For the batch system's commands, such as `SLURM_CONF`.
+    pub env: BTreeMap<String, String>,
+    /// It also takes jobs that name no cluster, when no node has room.
+    pub open: bool,
+    /// How many xjob's jobs may have there, queued or running.
+    pub cpus: Option<u32>,
+    pub gpus: Option<u32>,
+    pub queue: Option<String>,
+    pub account: Option<String>,
+    /// Added to each submission.
+    pub flags: Vec<String>,
+    pub submissions_per_s: Option<f64>,
+    pub poll_s: Option<f64>,
+    /// Shell commands that run on the compute node, before and after each job.
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// For matchmaking.
+    pub attributes: Attributes,
+    pub pilots: Option<Pilots>,
+    /// By application: the paths and versions that its template asks for.
+    pub apps: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Pilots {
+    /// How many one user may have.
+    pub most: u32,
+    pub cpus: u32,
+    pub memory_bytes: Option<i64>,
+    pub time_limit_s: Option<f64>,
+    /// It leaves when it has had no work for this long.
+    pub idle_s: Option<f64>,
+}
+
+/// What a node has to do with such a cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outpost {
+    pub cluster: String,
+    pub open: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// It stands for the whole cluster, and submits there what is placed on it; but not what fits in its `pilots`.
+    Gateway {
+        #[serde(default, skip_serializing_if = "is_default")]
+        pilots: Option<Pilots>,
+    },
+    /// An agent inside a batch job, for one user's jobs that will have ended by then.
+    Pilot { owner: String, until: Option<Nanos> },
+}
+
+impl Pilots {
+    /// Whether a job of single units that ask for this is left to them.
+    pub fn take(&self, part: &crate::Part) -> bool {
+        let crate::Demand { cpus, memory_bytes, time_limit, .. } = part.demand;
+        cpus <= self.cpus
+            && part.wants.gpus == 0
+            && !part.wants.own_batch_job
+            && memory_bytes.zip(self.memory_bytes).is_none_or(|(asked, has)| asked <= has)
+            && time_limit
+                .zip(self.time_limit_s)
+                .is_none_or(|(asked, has)| crate::seconds(asked) < has)
+    }
+}

@@ -1,0 +1,5 @@
+//! Frame.
+
+pub(super) fn table() -> Vec<crate::http::Route> {
+    Vec::new()
+}
