@@ -10,9 +10,11 @@ use xjob_schemas::Launch;
 use crate::Roster;
 use crate::worker::wire::{Account, Pass};
 
-pub(super) struct Policy {
+pub(crate) struct Policy {
     pub node: String,
     pub allows_root: bool,
+    /// The accounts are another host's, and known only by name.
+    pub is_remote: bool,
 }
 
 impl Policy {
@@ -27,20 +29,17 @@ impl Policy {
     }
 
     /// Whoever wrote the job straight to the log is as trusted as the agent, and has its account.
-    pub(super) fn admit_trusted(&self) -> Result<(), String> {
-        self.check(geteuid())
+    pub(crate) fn admit_trusted(&self) -> Result<(), String> {
+        if self.is_remote { Ok(()) } else { self.check(geteuid()) }
     }
 
-    /// For a job that came through a server. The error says why it cannot run here.
-    pub(super) fn admit(
-        &self,
-        roster: &Roster,
-        user: &str,
-        launch: &Launch,
-    ) -> Result<Pass, String> {
+    fn account(&self, name: &str) -> Result<Account, String> {
         let node = &self.node;
-        let name = roster.directory.users.get(user).and_then(|user| user.account_on(node));
-        let name = name.ok_or_else(|| format!("user {user} has no account on {node}; an administrator maps one with `xjob user set`"))?;
+        if self.is_remote {
+            let (uid, home) = (if name == "root" { 0 } else { u32::MAX }, Default::default());
+            self.check(Uid::from_raw(uid))?;
+            return Ok(Account { name: name.into(), uid, gid: uid, groups: Vec::new(), home });
+        }
         let unknown = |error| format!("cannot look up the account {name} on {node}: {error}");
         let found = User::from_name(name)
             .map_err(unknown)?
@@ -53,19 +52,32 @@ impl Policy {
         }
         let groups =
             getgrouplist(&CString::new(name).unwrap_or_default(), found.gid).map_err(unknown)?;
+        Ok(Account {
+            name: found.name,
+            uid: found.uid.as_raw(),
+            gid: found.gid.as_raw(),
+            groups: groups.into_iter().map(Gid::as_raw).collect(),
+            home: found.dir.into_os_string().into(),
+        })
+    }
+
+    /// For a job that came through a server. The error says why it cannot run here.
+    pub(crate) fn admit(
+        &self,
+        roster: &Roster,
+        user: &str,
+        launch: &Launch,
+    ) -> Result<Pass, String> {
+        let node = &self.node;
+        let name = roster.directory.users.get(user).and_then(|user| user.account_on(node));
+        let name = name.ok_or_else(|| format!("user {user} has no account on {node}; an administrator maps one with `xjob user set`"))?;
+        let account = self.account(name)?;
         let ((url, _), key) = roster
             .directory
             .site
             .as_ref()
             .zip(roster.key.as_ref())
             .ok_or("the log names no server")?;
-        let account = Account {
-            name: found.name,
-            uid: found.uid.as_raw(),
-            gid: found.gid.as_raw(),
-            groups: groups.into_iter().map(Gid::as_raw).collect(),
-            home: found.dir.into_os_string().into(),
-        };
         Ok(Pass {
             account,
             url: url.clone(),
@@ -76,7 +88,7 @@ impl Policy {
 
 impl Account {
     /// The process gets nothing of the agent's, whose environment has the log's credentials.
-    pub(super) fn assume(&self, command: &mut Command) {
+    pub(crate) fn assume(&self, command: &mut Command) {
         command
             .env_clear()
             .envs(std::env::var_os("XJOB_NVML").map(|library| ("XJOB_NVML", library)));

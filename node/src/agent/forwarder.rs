@@ -49,7 +49,7 @@ struct Feed {
 }
 
 /// Whether it is a supervisor's own word on one of these units.
-pub(super) fn is_about(record: &Record, units: &[Key]) -> bool {
+pub(crate) fn is_about(record: &Record, units: &[Key]) -> bool {
     let is_own = |message: Message| message.is_of_unit() && message.subject() == record.subject;
     units.contains(&(record.subject.job, record.subject.unit))
         && record.payload.len() <= xjob_store::MAX_PAYLOAD

@@ -118,6 +118,7 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         policy: Policy {
             node: options.name.clone(),
             allows_root: options.allow_root || location.is_embedded(),
+            is_remote: false,
         },
         agent: ledger.book.agent,
         writer: fastrand::u64(1..),
@@ -175,7 +176,12 @@ fn move_in(location: &Location, premises: &Premises, identity: &str) -> bool {
 }
 
 /// Two agents of one name would each take the other's units for lost.
-fn check_name(log: &dyn Log, premises: &Premises, own: u64, timeout: Nanos) -> Result<()> {
+pub(crate) fn check_name(
+    log: &dyn Log,
+    premises: &Premises,
+    own: u64,
+    timeout: Nanos,
+) -> Result<()> {
     let last = |stream| {
         Outage::ride(|| log.newest(&[Filter::unit(stream, premises.node, 0).about(Topic::Node)]))
     };

@@ -1,14 +1,14 @@
 //! The agent: one for each node. It starts what managers place there, forwards what the supervisors
 //! write, and reports the node. Its main thread never waits for the log.
 
-mod accounts;
+pub(crate) mod accounts;
 mod crew;
 mod forwarder;
 mod joining;
 mod ledger;
 mod obeying;
 mod offer;
-mod orders;
+pub(crate) mod orders;
 mod room;
 mod sensors;
 mod yielding;
@@ -30,8 +30,11 @@ use crate::recover::real_uid;
 use crate::worker::wire::{Account, Key, Premises, Start, Status, Told};
 use crew::Crew;
 use forwarder::Errand;
+pub(crate) use forwarder::is_about;
+pub(crate) use joining::check_name;
 pub use joining::{AgentOptions, capacity, serve};
 use ledger::{Change, Held, Ledger};
+pub(crate) use obeying::request;
 pub use offer::OfferOptions;
 use orders::Batch;
 use room::Taken;
@@ -42,7 +45,7 @@ const QUEUE_PATIENCE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(250);
 const LAST_WORDS: Duration = Duration::from_secs(3);
 
-enum Event {
+pub(crate) enum Event {
     Orders(Batch),
     /// With the line, if it is the first on that.
     Status(WriterId, Status, Option<Arc<UnixStream>>),

@@ -14,7 +14,7 @@ use crate::worker::wire::{Key, Start, Told};
 /// How many requests are remembered, so that one which is in the log twice is carried out once.
 const REQUESTS_KEPT: usize = 256;
 
-pub(super) fn request(verb: Verb) -> Request {
+pub(crate) fn request(verb: Verb) -> Request {
     match verb {
         Verb::Cancel => Request::Cancel {},
         Verb::Suspend => Request::Suspend {},

@@ -20,7 +20,7 @@ use crate::{Outage, Roster};
 const WAIT: Duration = Duration::from_secs(5);
 const CACHED: usize = 16;
 
-pub(super) enum Order {
+pub(crate) enum Order {
     Start(Start),
     Unstartable(Key, String),
     Job(JobId, Verb),
@@ -32,13 +32,13 @@ pub(super) enum Order {
 }
 
 /// All that there was to read, so that a node which returns sees what it has forfeited before it starts any of it.
-pub(super) struct Batch {
+pub(crate) struct Batch {
     pub cursor: Head,
     pub through: u64,
     pub orders: Vec<Order>,
 }
 
-pub(super) struct Orders {
+pub(crate) struct Orders {
     pub location: Location,
     pub node: JobId,
     pub policy: Policy,
@@ -110,7 +110,7 @@ impl Blobs {
 }
 
 impl Orders {
-    pub(super) fn run(mut self, mut log: Arc<dyn Log>) {
+    pub(crate) fn run(mut self, mut log: Arc<dyn Log>) {
         let (mut outage, mut blobs, mut has_joined) = (Outage::default(), Blobs::default(), false);
         while let Err(error) = self.follow(&*log, &mut outage, &mut blobs, &mut has_joined) {
             outage.wait_out(&error);
