@@ -47,7 +47,7 @@ pub use reservations::{
 pub use service::{Detail, Progress, Service};
 pub use shares::{LimitsView, Shares};
 pub use steer::Recipient;
-pub use submit::{Ingredients, new_job_id, output_share};
+pub use submit::{Draft, Ingredients, Jobs, NO_JOB_FILE, Origin, new_job_id};
 pub use view::{
     Advice, Charts, JobView, Outcome, ProcessView, RequestView, StatusView, TaskState, TaskView,
     TasksView, Timeline, UnitView,

@@ -8,8 +8,8 @@ use xjob_aggregator::watch::is_built_in;
 use xjob_expr::classad::Expression;
 use xjob_expr::is_metric_name;
 use xjob_schemas::{
-    Demand, Indices, JobSubmitted, MILLISECOND, MOST_GPUS, Manner, Nanos, Part, SECOND,
-    ServiceLevel, Update, Wants,
+    BatchRequest, Demand, Indices, JobSubmitted, MILLISECOND, MOST_GPUS, Manner, Nanos, Part,
+    SECOND, ServiceLevel, Update, Wants,
 };
 
 pub const MOST_TASKS: u64 = 1_000_000;
@@ -25,6 +25,9 @@ pub const LABEL_BYTES: usize = 255;
 pub const PRIORITY: RangeInclusive<i32> = -1000..=1000;
 pub const MOST_PARTS: usize = 16;
 const MOST_RESOURCES: usize = 16;
+const MOST_CLUSTERS: usize = 16;
+const MOST_FLAGS: usize = 100;
+const FLAG_BYTES: usize = 1024;
 const MOST_INPUTS: usize = 100;
 const INPUTS_BYTES: usize = 16 << 10;
 const DAY: Nanos = 86_400 * SECOND;
@@ -113,7 +116,7 @@ pub fn input_path(path: &str) -> String {
 }
 
 pub(crate) fn check_wants(
-    Wants { gpus, resources, require: must, rank, inputs, .. }: &Wants,
+    Wants { gpus, resources, require: must, rank, inputs, clusters, .. }: &Wants,
 ) -> Checked {
     require(*gpus <= MOST_GPUS, "a unit can have at most 64 GPUs")?;
     let is_name = |name: &str| {
@@ -131,10 +134,30 @@ pub(crate) fn check_wants(
             && inputs.iter().all(|path| !path.is_empty()),
         "there can be at most 100 input files, whose names have 16 KiB in all and are not empty",
     )?;
+    require(
+        clusters.len() <= MOST_CLUSTERS
+            && clusters.iter().all(|name| (1..=64).contains(&name.len())),
+        "a job can name at most 16 clusters, each with 1 to 64 bytes",
+    )?;
     let mut texts = [("require", must), ("rank", rank)].into_iter();
     texts.try_for_each(|(what, text)| {
         text.as_deref().map_or(Ok(()), check_expression).map_err(|cause| format!("{what}: {cause}"))
     })
+}
+
+pub(crate) fn check_batch(
+    BatchRequest { queue, account, flags, nodes, tasks, .. }: &BatchRequest,
+) -> Checked {
+    let is_word =
+        |text: &String| (1..=FLAG_BYTES).contains(&text.len()) && !text.contains(char::is_control);
+    require(
+        flags.len() <= MOST_FLAGS && flags.iter().chain(queue).chain(account).all(is_word),
+        "a queue, an account and each of up to 100 batch flags must be one line of 1 to 1,024 bytes",
+    )?;
+    require(
+        nodes.iter().chain(tasks).all(|count| (1..=MOST_CPUS).contains(count)),
+        "a batch system can be asked for 1 to 1,000,000 nodes or tasks",
+    )
 }
 
 /// How many units there are and how they are spread: `count`, `one_per_node` and `per_node`.
@@ -176,10 +199,14 @@ pub fn service_level(condition: String) -> ServiceLevel {
 }
 
 fn check_manner(
-    Manner { priority, held, interactive, level, .. }: &Manner,
+    Manner { priority, held, interactive, level, expected_wait, .. }: &Manner,
     never_waits: bool,
 ) -> Checked {
     check_priority(*priority)?;
+    require(
+        expected_wait.is_none_or(|wait| TIME.contains(&wait)),
+        "an expected wait must be from 1ms to ten years",
+    )?;
     require(
         !interactive || (never_waits && !held && level.is_none()),
         "an interactive job cannot be an array, be held, come after others or have a service level",

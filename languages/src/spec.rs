@@ -147,8 +147,16 @@ pub enum IfExists {
 }
 
 impl Spec {
-    /// What it leaves out comes from `other`. Variables are joined.
-    pub fn or(self, other: Self) -> Self {
+    /// What it leaves out comes from `other`. Variables, tags, rules, dependencies and staged files are joined.
+    pub fn or(mut self, mut other: Self) -> Self {
+        macro_rules! join {
+            ($($list:ident)*) => {
+                $(if let (Some(own), Some(first)) = (&mut self.$list, other.$list.as_mut()) {
+                    own.splice(..0, first.drain(..));
+                })*
+            };
+        }
+        join!(tags rules after after_failure after_any stage_in stage_out);
         let mut env = other.env;
         self.env.into_iter().for_each(|own| env.get_or_insert_default().extend(own));
         let command = if self.command.is_empty() { other.command } else { self.command };

@@ -4,6 +4,7 @@ pub(crate) mod app;
 pub(crate) mod attach;
 pub(crate) mod batch;
 mod cluster;
+mod files;
 pub(crate) mod gateway;
 mod metric;
 mod offer;
@@ -12,6 +13,7 @@ pub(crate) mod param;
 mod reserve;
 mod run;
 pub(crate) mod script;
+mod spec;
 pub(crate) mod staging;
 mod steer;
 mod submit;
@@ -34,13 +36,13 @@ pub(crate) use cluster::{
 pub(crate) use metric::{MetricCommand, RuleCommand, Target, WatchArgs};
 pub(crate) use reserve::{LimitsArgs, LimitsCommand, ReserveCommand, ResizeArgs, Setting};
 pub(crate) use run::{JobArgs, Leftover, MonitorArgs, RunArgs, Tracker};
+pub(crate) use spec::words;
 pub(crate) use steer::{Links, LogsArgs, RerunArgs, Selection, SignalArgs, StatusArgs, WaitArgs};
 pub(crate) use submit::{DemandArgs, SpawnArgs, SubmitArgs, UpdateArgs};
 pub(crate) use users::{
     CredentialArgs, CredentialCommand, LoginArgs, NodeRuleCommand, NotifyArgs, NotifyCommand,
     Occasion, ShareArgs, UsageArgs, UserCommand,
 };
-pub(crate) use wants::{PartArgs, SpreadArgs};
 
 /// What is my job doing? Runs a job, follows every process in it, and keeps its trace.
 #[derive(Parser)]
@@ -62,7 +64,7 @@ pub(crate) enum Command {
     Run(RunArgs),
     /// Follow a process that is running already, with all that it starts
     Monitor(MonitorArgs),
-    /// Queue a command on this machine or a cluster, and print the job's id
+    /// Queue a command or a job file on this machine or a cluster, and print the job's id
     Submit(Box<SubmitArgs>),
     #[command(flatten)]
     Attach(attach::AttachCommands),

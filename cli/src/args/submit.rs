@@ -1,16 +1,18 @@
 //! The flags of the commands that queue work: `submit`, `spawn` and `update`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{Args, value_parser};
+use anyhow::anyhow;
+use clap::{Args, Parser, value_parser};
 use xjob_api::limits::{MEMORY, MOST_AFTER, MOST_RETRIES, TIME, array, check_labels};
-use xjob_schemas::{Indices, Nanos};
+use xjob_schemas::Nanos;
 
+use super::files::{DrivenArgs, FilesArgs, Language, Written};
 use super::wants::{
     ParallelArgs, SpreadArgs, TurnArgs, WantsArgs, cpus, expression, gpus, nodes, priority,
 };
-use super::{JobArgs, Leftover, Tracker, label};
+use super::{Cli, Command, JobArgs, Leftover, Tracker, label};
 
 #[derive(Args)]
 pub(crate) struct DemandArgs {
@@ -40,17 +42,21 @@ pub(crate) struct SubmitArgs {
     pub parallel: ParallelArgs,
     #[command(flatten)]
     pub turn: TurnArgs,
+    #[command(flatten)]
+    pub files: FilesArgs,
+    #[command(flatten)]
+    pub driven: DrivenArgs,
     /// Start now or fail now, and connect it to this terminal
     #[arg(long, short, conflicts_with_all = ["tasks", "after", "after_failure", "after_any", "json", "summary", "trace"])]
     pub interactive: bool,
     /// Run it once for each number, in XJOB_TASK: 1-100, 0-99:2 or 1,5,7; %N at the end is --concurrency
-    #[arg(long, value_name = "NUMBERS", group = "tasks", value_parser = array, allow_hyphen_values = true)]
-    pub array: Option<(Indices, Option<u32>)>,
+    #[arg(long, value_name = "NUMBERS", group = "tasks", value_parser = numbers, allow_hyphen_values = true)]
+    pub array: Option<String>,
     /// Run it once for each line of this file, or of stdin for -; the line is XJOB_LINE, and any argument {}
     #[arg(long, value_name = "FILE", group = "tasks")]
     pub each_line: Option<PathBuf>,
     /// How many of its tasks may run at once
-    #[arg(long, value_name = "N", requires = "tasks", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub concurrency: Option<u32>,
     /// Start only when this job has succeeded; can be repeated
     #[arg(long, value_name = "JOB")]
@@ -64,15 +70,15 @@ pub(crate) struct SubmitArgs {
     /// Add to the environment that the job takes from here; can be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     pub env: Vec<(String, String)>,
-    /// How much of the job's output is kept
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = log_limit)]
-    pub log_limit: u64,
-    /// What to do about processes that outlive the command
-    #[arg(long, value_enum, default_value = "wait")]
-    pub leftover: Leftover,
-    /// How to follow processes
-    #[arg(long, value_enum, default_value = "auto")]
-    pub tracker: Tracker,
+    /// How much of the job's output is kept [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = log_limit)]
+    pub log_limit: Option<u64>,
+    /// What to do about processes that outlive the command [default: wait]
+    #[arg(long, value_enum)]
+    pub leftover: Option<Leftover>,
+    /// How to follow processes [default: auto]
+    #[arg(long, value_enum)]
+    pub tracker: Option<Tracker>,
     /// Keep perf counters for each process and thread, not only for the job
     #[arg(long)]
     pub process_counters: bool,
@@ -85,8 +91,20 @@ pub(crate) struct SubmitArgs {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-    /// The program and its arguments
-    #[arg(value_name = "COMMAND", required_unless_present = "parts", trailing_var_arg = true)]
+    /// With --dry-run, print it as a job file
+    #[arg(
+        long = "as",
+        value_name = "LANGUAGE",
+        value_enum,
+        requires = "dry_run",
+        conflicts_with = "json"
+    )]
+    pub write_as: Option<Written>,
+    /// Read the job file as this [default: by its content]
+    #[arg(long, value_enum)]
+    pub language: Option<Language>,
+    /// A job file, or after -- a program; and its arguments
+    #[arg(value_name = "FILE|COMMAND", trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 
@@ -142,7 +160,45 @@ pub(crate) struct UpdateArgs {
 }
 
 impl SubmitArgs {
+    /// Where its command starts among this process's arguments.
+    fn start(&self) -> usize {
+        std::env::args_os().len() - self.command.len()
+    }
+
+    /// What may be a job file. A word after `--` never is.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        let is_command = std::env::args_os().nth(self.start() - 1).is_some_and(|word| word == "--");
+        self.command.first().filter(|_| !is_command).map(Path::new)
+    }
+
+    /// With the flags that follow the job file too. Its command is then the job's further arguments.
+    pub(crate) fn without_file(&self) -> anyhow::Result<Self> {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        words.remove(self.start());
+        let parsed =
+            Cli::try_parse_from(words).map_err(|error| anyhow!(super::one_line(&error)))?;
+        let Command::Submit(args) = parsed.command else { unreachable!("it was that before") };
+        args.clash().map_or(Ok(*args), |problem| Err(anyhow!(problem)))
+    }
+
     pub(super) fn problem(&self) -> Option<String> {
+        let parts = &self.parallel.parts;
+        let has_none = parts.is_empty() || parts.iter().any(|part| part.command.is_empty());
+        let is_array = self.array.is_some() || self.each_line.is_some();
+        match self.file() {
+            _ if self.command.is_empty() && has_none => {
+                Some("give a job file, a command after --, or one in each --part".into())
+            }
+            // More flags may follow it.
+            Some(path) if path.is_file() => None,
+            _ if self.concurrency.is_some() && !is_array => {
+                Some("--concurrency needs --array or --each-line".into())
+            }
+            _ => self.clash(),
+        }
+    }
+
+    pub(crate) fn clash(&self) -> Option<String> {
         let wants_files = self.common.summary.is_some() || self.common.trace.is_some();
         let ParallelArgs { parts, mpi, .. } = &self.parallel;
         let is_parallel = self.spread.is_given() || !parts.is_empty() || mpi.is_some();
@@ -151,13 +207,9 @@ impl SubmitArgs {
                 is_parallel && (self.array.is_some() || self.each_line.is_some()),
                 "an array cannot be used with --nodes, --ranks, --part or --mpi",
             ),
-            (
-                self.command.is_empty() && parts.iter().any(|part| part.command.is_empty()),
-                "give a command for the job, or one in each --part",
-            ),
             (wants_files && !self.wait, "--summary and --trace need --wait"),
             (
-                matches!(self.leftover, Leftover::Leave),
+                matches!(self.leftover, Some(Leftover::Leave)),
                 "a submitted job leaves no process behind: --leftover is wait or kill",
             ),
             (
@@ -165,7 +217,8 @@ impl SubmitArgs {
                 "a job can come after at most 10,000 others",
             ),
             (
-                self.concurrency.is_some() && matches!(self.array, Some((_, Some(_)))),
+                self.concurrency.is_some()
+                    && self.array.as_ref().is_some_and(|text| text.contains('%')),
                 "give --concurrency or %N, not both",
             ),
         ];
@@ -180,6 +233,10 @@ impl UpdateArgs {
     pub(super) fn problem(&self) -> Option<String> {
         check_labels(self.name.as_deref(), &self.tags).err()
     }
+}
+
+fn numbers(text: &str) -> Result<String, String> {
+    array(text).map(|_| text.into())
 }
 
 fn size(text: &str, least: f64, range: &'static str) -> Result<f64, &'static str> {

@@ -2,7 +2,7 @@
 
 use clap::{Args, Parser, ValueEnum, value_parser};
 use xjob_api::limits::{self, MOST_CPUS, MOST_NODES, PRIORITY};
-use xjob_schemas::{MOST_GPUS, Nanos, Otherwise, ServiceLevel, Wants};
+use xjob_schemas::{MOST_GPUS, Nanos, Wants};
 
 use super::submit::memory;
 
@@ -143,35 +143,8 @@ impl WantsArgs {
 }
 
 impl SpreadArgs {
-    pub(crate) fn wants_or(&self, other: Wants) -> Wants {
-        let inputs = if self.inputs.is_empty() {
-            other.inputs
-        } else {
-            self.inputs.iter().map(|path| limits::input_path(path)).collect()
-        };
-        self.wants.or(Wants { inputs, ..other })
-    }
-
     pub(crate) fn is_given(&self) -> bool {
         self.nodes.or(self.ranks).is_some()
-    }
-}
-
-impl TurnArgs {
-    pub(crate) fn level(&self) -> Option<ServiceLevel> {
-        let usual = limits::service_level(self.condition.clone()?);
-        Some(ServiceLevel {
-            otherwise: if matches!(self.otherwise, Some(Action::Vacate)) {
-                Otherwise::Vacate
-            } else {
-                usual.otherwise
-            },
-            patience: self.patience.unwrap_or(usual.patience),
-            signal: self.warn_signal.unwrap_or(usual.signal),
-            grace: self.grace.unwrap_or(usual.grace),
-            cool_down: self.cool_down.unwrap_or(usual.cool_down),
-            ..usual
-        })
     }
 }
 

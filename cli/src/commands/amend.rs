@@ -3,11 +3,10 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::{Result, ensure};
-use xjob_api::limits;
+use xjob_api::{Origin, limits};
 use xjob_node::warn;
-use xjob_schemas::{Ask, Part, Update, Wants};
+use xjob_schemas::{Ask, Demand, Part, Update, Wants};
 
-use super::submit::{demand, here};
 use super::{named_job, service};
 use crate::args::{DemandArgs, SpawnArgs, UpdateArgs};
 
@@ -15,13 +14,20 @@ pub(crate) fn spawn(args: SpawnArgs) -> Result<()> {
     let service = service()?;
     let job = named_job(&service, args.job)?;
     let (part, recipe) = service.offshoot(&job, args.one_per_node)?;
-    let part = Part {
+    let demand = Demand {
+        cpus: args.demand.cpus.unwrap_or(part.demand.cpus),
+        memory_bytes: args.demand.mem.or(part.demand.memory_bytes),
+        time_limit: args.demand.time.or(part.demand.time_limit),
+        retries: args.demand.retries.unwrap_or(part.demand.retries),
+    };
+    let mut part = Part {
         count: args.count.unwrap_or(part.count),
-        demand: demand(&args.demand, part.demand),
+        demand,
         wants: args.wants.or(Wants::default()),
         ..part
     };
-    let (part, ingredients) = here(&args.command, part, recipe)?;
+    let recipe = xjob_schemas::Recipe { limits: [].into(), ..recipe };
+    let ingredients = Origin::here()?.fill(&args.command, None, [], &mut part, recipe)?;
     limits::check_spawn(&part).map_err(anyhow::Error::msg)?;
     service.spawn(&job, part, ingredients)?;
     // Its job may be holding what they wait for, and waiting for them.

@@ -9,8 +9,8 @@ use std::os::fd::AsFd;
 use anyhow::{Result, ensure};
 use xjob_aggregator::{JobState, Reason, State};
 use xjob_api::terminal::{Parting, Session, Target};
-use xjob_api::{Ingredients, JobView, Service};
-use xjob_schemas::{JobId, JobSubmitted, Pipe, Terminal};
+use xjob_api::{JobView, Service};
+use xjob_schemas::{JobId, Pipe, Terminal};
 
 use crate::args::attach::{AttachArgs, AttachCommands};
 use crate::{complain, summary};
@@ -48,16 +48,15 @@ pub(super) fn terminal() -> Result<Terminal> {
 /// Submits the job, and stays with it. Returns the exit code.
 pub(super) fn submit_and_attach(
     service: &Service,
-    id: JobId,
-    spec: JobSubmitted,
-    ingredients: Ingredients,
+    submit: impl FnOnce(JobId) -> Result<()>,
+    terminal: &Terminal,
     quiet: bool,
 ) -> Result<i32> {
-    let keyboard = ingredients.recipe.terminal.as_ref().is_some_and(|terminal| terminal.keyboard);
+    let (id, keyboard) = (xjob_api::new_job_id(), terminal.keyboard);
     let session = Session::default();
     // From here on, a signal cancels the job or leaves it in good order.
     signals::forward(session.keys())?;
-    service.submit(id, spec, ingredients)?;
+    submit(id)?;
     stay(service, session, Target::New(id), keyboard, quiet)
 }
 

@@ -47,6 +47,7 @@ fn core() -> Vec<Route> {
     routes! {
         GET "/v1/jobs" User => jobs::list_jobs "A page of the jobs that the caller may read, the newest first",
         POST "/v1/jobs" User => submit::submit "Queue a job; the answer comes once the log has it",
+        POST "/v1/job-files" User => submit::submit_file "Queue the jobs of a job file, or show their specs",
         GET "/v1/jobs/{job}" Job(Read) => jobs::show "How a job stands and what it has used",
         PATCH "/v1/jobs/{job}" Job(Control) => steering::update "Change a job that is still waiting",
         GET "/v1/jobs/{job}/status" Job(Read) => jobs::status "A job's state",

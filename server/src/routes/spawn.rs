@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use xjob_api::Ingredients;
+use xjob_api::Origin;
 use xjob_api::limits::{self, nanos};
 use xjob_schemas::{Demand, Wants};
 
-use super::submit::{environment, place};
 use crate::admit::valid;
 use crate::http::{Call, Json, NoQuery};
 
@@ -37,9 +36,10 @@ pub(super) struct Spawn {
 }
 
 pub(super) fn spawn(call: &Call, _: NoQuery, Json(units): Json<Spawn>) -> Result<()> {
-    let (mut part, mut recipe) =
-        call.service.offshoot(call.job(), units.one_per_node == Some(true))?;
-    place(units.command, units.directory, &mut part, &mut recipe)?;
+    let (mut part, recipe) = call.service.offshoot(call.job(), units.one_per_node == Some(true))?;
+    let command: Vec<_> = units.command.into_iter().map(Into::into).collect();
+    let (directory, variables) = (units.directory.as_deref(), units.env.iter().flatten());
+    let ingredients = Origin::request().fill(&command, directory, variables, &mut part, recipe)?;
     part.count = units.count.unwrap_or(part.count);
     part.demand = Demand {
         cpus: units.cpus.unwrap_or(0),
@@ -52,13 +52,5 @@ pub(super) fn spawn(call: &Call, _: NoQuery, Json(units): Json<Spawn>) -> Result
     part.wants =
         Wants { gpus, resources, require: units.require, rank: units.rank, ..Wants::default() };
     valid(limits::check_spawn(&part))?;
-    call.service.spawn(
-        call.job(),
-        part,
-        Ingredients {
-            recipe,
-            environment: environment(units.env.unwrap_or_default())?,
-            lines: Vec::new(),
-        },
-    )
+    call.service.spawn(call.job(), part, ingredients)
 }

@@ -1,17 +1,26 @@
 //! Puts a job in the queue.
 
+mod draft;
+mod origin;
+mod specs;
+
 use anyhow::{Context, Result, bail};
 use xjob_aggregator::JobState;
 use xjob_node::{Outage, now};
-use xjob_schemas::{BlobId, Body, Bytes, Environment, JobId, JobSubmitted, Message, Part, Recipe};
+use xjob_schemas::{BlobId, Body, Bytes, Environment, JobId, JobSubmitted, Message, Recipe};
 use xjob_store::{Claim, Error, Position, Record};
 
 use crate::Service;
+pub use draft::Draft;
+pub use origin::Origin;
+pub use specs::Jobs;
+
+pub const NO_JOB_FILE: &str =
+    "it is not TOML, JSDL, RSL, JDL, or a script with #SBATCH or #PBS lines";
 
 /// A job is given its own way to the log.
 const CREDENTIALS: [&str; 3] = ["XJOB_URL", "XJOB_TOKEN", "XJOB_CERTIFICATE"];
-/// However many units a job has, each may keep this much output.
-const LEAST_OUTPUT_BYTES: u64 = 4 << 10;
+
 const PAGE_BYTES: usize = 256 << 10;
 
 /// A command with all that it is started with. None of this goes in an event.
@@ -25,14 +34,6 @@ pub struct Ingredients {
 
 pub fn new_job_id() -> JobId {
     JobId::of_job(fastrand::u64(..))
-}
-
-/// Each attempt's part of the output that a job may keep.
-pub fn output_share(log_limit: u64, parts: &[Part]) -> u64 {
-    let attempts =
-        parts.iter().map(|part| u64::from(part.count) * (u64::from(part.demand.retries) + 1));
-    let share = log_limit / attempts.sum::<u64>().max(1);
-    share.max(LEAST_OUTPUT_BYTES).min(log_limit)
 }
 
 impl Service {

@@ -1,0 +1,141 @@
+//! Submits a spec, or all those of a file.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use xjob_languages::{Document, Spec};
+use xjob_schemas::{After, JobId, When};
+use xjob_store::Error;
+
+use super::{Draft, Origin};
+use crate::limits::{self, require, valid};
+use crate::{Progress, Service, staging};
+
+/// The jobs of a file that have been submitted, by the names that the file gives them.
+type Siblings = HashMap<String, Vec<JobId>>;
+
+/// The jobs of a file or a template, and the flags that come before what it says.
+pub struct Jobs<'a> {
+    pub document: &'a Document,
+    pub flags: &'a Spec,
+    pub origin: &'a Origin,
+}
+
+fn awaited(spec: &Spec) -> impl Iterator<Item = (&String, When)> {
+    let lists = [
+        (&spec.after, When::Success),
+        (&spec.after_failure, When::Failure),
+        (&spec.after_any, When::Any),
+    ];
+    lists.into_iter().flat_map(|(names, when)| names.iter().flatten().map(move |name| (name, when)))
+}
+
+impl Jobs<'_> {
+    /// Each with its name in the file.
+    pub fn specs(&self) -> impl Iterator<Item = Result<(Option<String>, Spec)>> {
+        self.document.jobs().map(|spec| {
+            let spec = spec.map_err(|remark| Error::refused(400, remark))?;
+            Ok((spec.name.clone(), self.flags.clone().or(spec)))
+        })
+    }
+
+    /// Names the job that an error is about, if there are several.
+    pub fn about<T>(&self, number: usize, outcome: Result<T>) -> Result<T> {
+        match self.document.count {
+            1 => outcome,
+            count => outcome.with_context(|| format!("job {} of {count}", number + 1)),
+        }
+    }
+}
+
+impl Service {
+    fn draft(&self, spec: &Spec, origin: &Origin, siblings: &Siblings) -> Result<Draft> {
+        let (mut draft, mut seen) = (Draft::new(spec, origin)?, HashSet::new());
+        let too_many = "a job can come after at most 10,000 others";
+        valid(require(awaited(spec).count() <= limits::MOST_AFTER, too_many))?;
+        for when in [When::Success, When::Failure, When::Any] {
+            let names = awaited(spec).filter(|(_, own)| *own == when).map(|(name, _)| name.clone());
+            let (near, far): (Vec<_>, Vec<_>) = names.partition(|name| siblings.contains_key(name));
+            let far = self.find(&far)?.into_iter().map(|job| job.id);
+            let ids = near.iter().flat_map(|name| &siblings[name]).copied().chain(far);
+            seen.clear();
+            draft
+                .job
+                .after
+                .extend(ids.filter(|&id| seen.insert(id)).map(|job| After { job, when }));
+        }
+        if let Some(name) = &spec.reservation {
+            draft.job.manner.reservation = Some(self.usable(&self.reservation(name)?)?);
+        }
+        valid(limits::check_submission(&draft.job))?;
+        self.check_clusters(&draft.job.main.wants.clusters)?;
+        Ok(draft)
+    }
+
+    fn check_clusters(&self, _names: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses what [`Self::submit_all`] would, but only tells of the first fault in staging, as files may be elsewhere.
+    pub fn rehearse(&self, jobs: &Jobs) -> Result<Option<String>> {
+        let mut first = None;
+        self.check_all(jobs, &mut |error| Ok(_ = first.get_or_insert(error)))?;
+        Ok(first.map(|error| format!("it could not be submitted from here: {error:#}")))
+    }
+
+    /// A fault in staging goes to `missing`.
+    fn check_all(
+        &self,
+        jobs: &Jobs,
+        missing: &mut dyn FnMut(anyhow::Error) -> Result<()>,
+    ) -> Result<()> {
+        let mut siblings = Siblings::new();
+        for (number, spec) in jobs.specs().enumerate() {
+            let (name, spec) = spec?;
+            jobs.about(number, self.draft(&spec, jobs.origin, &siblings))?;
+            let staged = staging::check(&spec, jobs.origin.folder.as_deref());
+            jobs.about(number, staged).or_else(&mut *missing)?;
+            let stand_in = JobId::of_job(number as u64);
+            name.into_iter().for_each(|name| siblings.entry(name).or_default().push(stand_in));
+        }
+        Ok(())
+    }
+
+    /// Submits none unless all are valid. `new_id` gets each job's number, and `submitted` its id once the log has it.
+    pub fn submit_all(
+        &self,
+        jobs: &Jobs,
+        new_id: &mut dyn FnMut(usize) -> Result<JobId>,
+        progress: Progress,
+        submitted: &mut dyn FnMut(JobId) -> Result<()>,
+    ) -> Result<()> {
+        if jobs.document.count > 1 {
+            self.check_all(jobs, &mut Err)?;
+        }
+        let (mut siblings, folder) = (Siblings::new(), jobs.origin.folder.as_deref());
+        for (number, spec) in jobs.specs().enumerate() {
+            let ((name, spec), id) = (spec?, new_id(number)?);
+            let mut submit = || {
+                let Draft { mut job, mut each } = self.draft(&spec, jobs.origin, &siblings)?;
+                staging::check(&spec, folder)?;
+                let staging = self.stage(&spec, folder, progress)?;
+                each.iter_mut().for_each(|own| own.recipe.staging.clone_from(&staging));
+                let main = each.remove(0);
+                for (part, ingredients) in job.parts.iter_mut().zip(each) {
+                    part.recipe = self.store(ingredients)?;
+                }
+                self.submit(id, job, main)
+            };
+            jobs.about(number, submit())?;
+            name.into_iter().for_each(|name| siblings.entry(name).or_default().push(id));
+            submitted(id)?;
+        }
+        Ok(())
+    }
+
+    pub fn submit_spec(&self, id: JobId, spec: Spec, origin: &Origin) -> Result<()> {
+        let document = &Document::of(vec![Spec::default()], Vec::new());
+        let jobs = Jobs { document, flags: &spec, origin };
+        self.submit_all(&jobs, &mut |_| Ok(id), &mut |_, _| {}, &mut |_| Ok(()))
+    }
+}
