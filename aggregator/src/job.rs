@@ -11,7 +11,7 @@ use xjob_schemas::{
 use crate::{Plan, Sequence, Status, Usage};
 
 /// Raise it when [`JobState`] or its fold changes: stored snapshots are then made anew.
-pub const SNAPSHOT_VERSION: u32 = 5;
+pub const SNAPSHOT_VERSION: u32 = 6;
 /// How many of an array's units that have ended are kept whole by [`JobState::compact`].
 const ENDED_KEPT: usize = 32;
 /// No supervisor comes near these. They bound what a user who writes in its place can make a state hold.
@@ -119,6 +119,9 @@ impl JobState {
             Body::JobGranted { to, right: None } => _ = self.grants.remove(to),
             _ => {}
         }
+        if let (Body::UnitDriven(_), Some(plan)) = (&message.body, &mut self.plan) {
+            plan.apply(message);
+        }
         // Each of these has a writer of its own, which is not worth remembering.
         if matches!(
             message.body,
@@ -127,6 +130,7 @@ impl JobState {
                 | Body::ParamSet { .. }
                 | Body::UnitNoted(_)
                 | Body::UnitSent { .. }
+                | Body::UnitDriven(_)
                 | Body::UnitStaged(_)
                 | Body::JobOwned { .. }
                 | Body::JobGranted { .. }

@@ -72,6 +72,9 @@ pub enum Reason {
     Limit,
     Reservation,
     Held,
+    Pilot,
+    /// It waits in another batch system.
+    Batch,
 }
 
 impl From<Obstacle> for Reason {
@@ -84,6 +87,7 @@ impl From<Obstacle> for Reason {
             Obstacle::Nodes => Self::Nodes,
             Obstacle::Requirements => Self::Requirements,
             Obstacle::Limit => Self::Limit,
+            Obstacle::Pilot => Self::Pilot,
             Obstacle::Reservation => Self::Reservation,
             Obstacle::Unsatisfiable => Self::Unsatisfiable,
         }
@@ -157,6 +161,8 @@ impl JobState {
         } else {
             let reason = if plan.live.is_empty() {
                 reason.unwrap_or(Reason::Manager)
+            } else if plan.is_driven() {
+                Reason::Batch
             } else {
                 Reason::Starting
             };

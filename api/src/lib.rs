@@ -49,8 +49,8 @@ pub use shares::{LimitsView, Shares};
 pub use steer::Recipient;
 pub use submit::{Draft, Ingredients, Jobs, NO_JOB_FILE, Origin, new_job_id};
 pub use view::{
-    Advice, Charts, JobView, Outcome, ProcessView, RequestView, StatusView, TaskState, TaskView,
-    TasksView, Timeline, UnitView,
+    Advice, BatchView, Charts, JobView, Outcome, ProcessView, RequestView, StatusView, TaskState,
+    TaskView, TasksView, Timeline, UnitView,
 };
 pub use watch::{Notice, Start};
 pub use why::Why;

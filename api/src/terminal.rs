@@ -158,6 +158,13 @@ impl Service {
 fn overdue(job: Option<&JobState>, waited: Duration) -> Option<&'static str> {
     match job.map_or(Some(Reason::Manager), |job| job.status(now()).reason) {
         Some(Reason::Manager) if waited > ANSWER => Some("no manager answers"),
+        // Another batch system takes its time.
+        _ if job
+            .and_then(|job| job.plan.as_ref())
+            .is_some_and(|plan| plan.driven.is_some() || plan.has_awaited_pilot) =>
+        {
+            None
+        }
         _ if waited > START => Some("it has not started in 20 s"),
         _ => None,
     }

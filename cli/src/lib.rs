@@ -127,7 +127,7 @@ fn passes_on_exit_code() -> bool {
     let mut words = std::env::args_os().skip(1).take_while(|word| word != "--");
     match words.next().as_ref().and_then(|command| command.to_str()) {
         Some("run" | "wait" | "attach") => true,
-        Some("submit" | "rerun") => words
+        Some("submit" | "rerun" | "app") => words
             .any(|word| ["--wait", "-w", "--interactive", "-i"].iter().any(|flag| word == *flag)),
         _ => false,
     }

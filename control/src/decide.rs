@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use xjob_aggregator::{Gang, JobState, Plan, State};
 use xjob_schemas::{
-    After, Ask, Body, JobId, Nanos, Obstacle, Request, SECOND, UnitEnded, Verb, When,
+    After, Ask, Body, JobId, Nanos, Obstacle, Request, SECOND, UnitEnded, Verb, When, seconds,
 };
 
 use crate::cluster::waits_for_nodes;
@@ -80,6 +80,7 @@ pub(crate) fn needs_attention(cluster: &Cluster, job: &JobState, plan: &Plan) ->
             && (matches!(plan.gang, Some(Gang::Preparing { .. } | Gang::Breaking { .. }))
                 || (plan.spec.manner.interactive && !plan.pending.is_empty())
                 || lacks_leader(plan)
+                || may_be_late(plan)
                 || has_just_moved(plan)
                 || (waits
                     && (plan.spec.after.iter().any(is_run)
@@ -90,6 +91,9 @@ fn attend<'a>(placer: &mut Placer<'a>, job: &'a JobState, plan: &'a Plan, round:
     let (cluster, now) = (placer.floor.cluster, placer.floor.now);
     if let Some((id, ask)) = plan.asks.first() {
         return answer(&mut placer.floor, job, plan, (*id, ask), round);
+    }
+    if may_be_late(plan) && mind_lateness(&mut placer.floor, job, plan, round) {
+        return;
     }
     let recall = |cause: &str, round: &mut Round| {
         round.about(job, 0, Body::JobRecalled { cause: cause.into() });
@@ -155,6 +159,37 @@ fn answer<'a>(
     };
     round.about(job, 0, Body::JobAnswered { id, refusal: refusal.take() });
     verb.into_iter().for_each(|verb| order_all(floor.cluster, job, plan, verb, round));
+}
+
+fn may_be_late(plan: &Plan) -> bool {
+    let manner = &plan.spec.manner;
+    manner.expected_wait.is_some()
+        && !plan.begun
+        && !plan.cancelled
+        && (manner.interactive || !plan.overdue)
+}
+
+/// Says once that a job is overdue, and moves an interactive one as soon as another place has room. True if it did either.
+fn mind_lateness<'a>(
+    floor: &mut Floor<'a>,
+    job: &JobState,
+    plan: &'a Plan,
+    round: &mut Round,
+) -> bool {
+    let (wait, now) = (plan.spec.manner.expected_wait.unwrap_or_default(), floor.now);
+    let detail =
+        || format!("it has waited longer than the {} s that its owner expected", seconds(wait));
+    if !plan.overdue && now - plan.queued > wait {
+        round.about(job, 0, Body::JobOverdue { detail: detail() });
+        return true;
+    }
+    let is_stuck = plan.spec.manner.interactive
+        && plan.is_driven()
+        && plan.live.values().all(|placed| now - placed.since > wait);
+    let units = is_stuck.then(|| evict::moving_at_wish(floor, job, plan, None).ok()).flatten();
+    units
+        .map(|units| evict::move_away(floor.cluster, job, plan, &units, &detail(), round))
+        .is_some()
 }
 
 /// It goes before the queue, to the room that was kept for it.

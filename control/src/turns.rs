@@ -52,6 +52,7 @@ pub(crate) fn take(placer: &mut Placer, round: &mut Round) {
         let ceiling = limits.priority.map_or(i32::MIN, i32::saturating_neg);
         let is_plain = placer.floor.tastes.policies.stamp() == 0
             && placer.floor.accounts_of(name).is_none()
+            && !placer.floor.has_outposts
             && limits == cluster.accounts.defaults
             && !caps_amounts(&limits)
             && (limits.jobs, limits.time) == (None, None);

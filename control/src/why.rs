@@ -45,6 +45,7 @@ fn shortfalls(seats: &Seats, index: usize, room: &Room, floor: &Floor) -> Vec<St
     let mut note = |holds: bool, cause: &str| causes.extend(holds.then(|| cause.to_owned()));
     note(!room.up, "its agent is not up");
     note(room.node.drained, "it is drained");
+    seeker.strangeness(room).into_iter().for_each(|cause| note(true, cause));
     note(!seeker.has_account(room), "the job's owner has no account there");
     note(
         seeker.barred.contains(&index),

@@ -237,6 +237,8 @@ pub enum Obstacle {
     Limit,
     /// It has not begun, is too small or is over.
     Reservation,
+    /// None of its owner's has room on a cluster that leaves such jobs to them.
+    Pilot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

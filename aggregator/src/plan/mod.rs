@@ -11,8 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use xjob_schemas::{
-    Ask, Attempt, Body, Exit, Fate, JobSubmitted, Message, Nanos, Obstacle, Part, Placement, Rank,
-    Slot, UnitId,
+    Ask, Attempt, Body, Driven, Exit, Fate, JobSubmitted, Message, Nanos, Obstacle, Part,
+    Placement, Rank, Slot, UnitId,
 };
 
 use crate::{Reason, State, Status};
@@ -57,6 +57,11 @@ pub struct Plan {
     pub is_moving: bool,
     /// A unit has started since it was queued.
     pub begun: bool,
+    /// It has waited longer than its owner expected.
+    pub overdue: bool,
+    pub has_awaited_pilot: bool,
+    /// The last word from a gateway: its cluster, the unit, and how that stands there.
+    pub driven: Option<(String, UnitId, Driven)>,
     pub obstacle: Option<(Obstacle, String)>,
     /// Why a unit could not be started, or the job was given up.
     pub error: Option<String>,
@@ -138,7 +143,7 @@ impl Plan {
         self.moves.clear();
         self.avoided.clear();
         self.left.clear();
-        self.is_moving = false;
+        (self.is_moving, self.overdue, self.driven) = (false, false, None);
         self.attempts_before = self.attempts;
     }
 
@@ -181,6 +186,14 @@ impl Plan {
     /// Whether they also fail, move and are retried together.
     pub fn is_bound(&self) -> bool {
         self.is_gang() && !self.spec.manner.keep_going
+    }
+
+    /// Whether the batch system that last spoke of it still has a unit.
+    pub fn is_driven(&self) -> bool {
+        let has = |(cluster, ..): &(String, _, _)| {
+            self.live.values().any(|placed| placed.node == *cluster)
+        };
+        self.driven.as_ref().is_some_and(has)
     }
 
     pub fn done(&self) -> u64 {
@@ -233,12 +246,19 @@ impl Plan {
                 }
             }
             Body::JobWaiting { obstacle, detail } => {
+                self.has_awaited_pilot |= *obstacle == Obstacle::Pilot;
                 self.obstacle = Some((*obstacle, detail.clone()))
             }
             Body::RuleAdded { rule_id, rule } => {
                 _ = self.rules.insert(rule_id.clone(), Some(rule.clone()))
             }
             Body::RuleRemoved { rule_id } => _ = self.rules.insert(rule_id.clone(), None),
+            Body::JobOverdue { .. } => self.overdue = true,
+            Body::UnitDriven(driven) => {
+                if let Some(placed) = self.live.get(unit) {
+                    self.driven = Some((placed.node.clone(), *unit, driven.clone()));
+                }
+            }
             Body::UnitLeads {} => self.leader = *unit,
             Body::UnitsPlaced(placement) => self.place(placement, *time),
             Body::UnitPrepared {} => {

@@ -19,7 +19,7 @@ use xjob_schemas::{
 use crate::Detail;
 pub use advice::Advice;
 pub use charts::Charts;
-pub use plan::{RequestView, StatusView, TasksView};
+pub use plan::{BatchView, RequestView, StatusView, TasksView};
 use tasks::processes;
 pub use tasks::{ProcessView, TaskState, TaskView};
 pub use timeline::Timeline;

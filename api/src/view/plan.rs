@@ -23,6 +23,8 @@ pub struct RequestView {
     pub require: Option<String>,
     pub rank: Option<String>,
     pub inputs: Vec<String>,
+    pub clusters: Vec<String>,
+    pub expected_wait_s: Option<f64>,
     pub priority: i32,
     pub reservation: Option<JobId>,
     pub interactive: bool,
@@ -54,12 +56,29 @@ pub struct StatusView {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub tasks: Option<TasksView>,
+    pub batch: Option<BatchView>,
+}
+
+/// What another batch system last said of one of its units.
+#[derive(Debug, Serialize, schemars::JsonSchema)]
+pub struct BatchView {
+    pub cluster: String,
+    pub unit: u32,
+    pub id: Option<String>,
+    pub state: String,
+}
+
+impl BatchView {
+    pub fn of(job: &JobState) -> Option<Self> {
+        let (cluster, unit, driven) = job.plan.as_ref()?.driven.clone()?;
+        Some(Self { cluster, unit, id: driven.id, state: driven.detail })
+    }
 }
 
 impl RequestView {
     pub fn new(spec: &JobSubmitted) -> Self {
         let (main, demand) = (&spec.main, spec.main.demand);
-        let Wants { gpus, resources, require, rank, inputs, .. } = main.wants.clone();
+        let Wants { gpus, resources, require, rank, inputs, clusters, .. } = main.wants.clone();
         Self {
             nodes: if main.one_per_node {
                 main.count / main.per_node.unwrap_or(1).max(1)
@@ -76,6 +95,8 @@ impl RequestView {
             require,
             rank,
             inputs,
+            clusters,
+            expected_wait_s: spec.manner.expected_wait.map(seconds),
             priority: spec.manner.priority,
             reservation: spec.manner.reservation,
             interactive: spec.manner.interactive,
@@ -126,6 +147,10 @@ pub(super) fn detail(job: &JobState, status: Status) -> Option<String> {
     match status.reason? {
         Reason::Manager => Some("no manager has looked at it yet".into()),
         Reason::Held => Some("it is held, until `xjob release`".into()),
+        Reason::Batch => BatchView::of(job).map(|BatchView { cluster, id, state, .. }| match id {
+            Some(id) => format!("it is job {id} on {cluster}: {state}"),
+            None => format!("it is on its way to {cluster}: {state}"),
+        }),
         Reason::Starting => {
             plan.live.values().next().map(|placed| format!("it was placed on {}", placed.node))
         }
@@ -145,6 +170,7 @@ impl StatusView {
             exit_code: status.exit.and_then(Exit::code),
             signal: status.exit.and_then(Exit::signal),
             tasks: TasksView::of(job),
+            batch: BatchView::of(job),
         }
     }
 }

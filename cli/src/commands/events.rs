@@ -83,8 +83,14 @@ fn describe(body: &Body) -> String {
         Body::JobWaiting { detail: cause, .. }
         | Body::JobAbandoned { detail: cause, .. }
         | Body::UnitRefused { cause, .. }
+        | Body::JobOverdue { detail: cause }
+        | Body::UnitSent { cluster: cause }
         | Body::JobRecalled { cause }
         | Body::UnitEvicted { cause, .. } => cause.clone(),
+        Body::UnitDriven(driven) => match &driven.id {
+            Some(id) => format!("job {id}: {}", driven.detail),
+            None => driven.detail.clone(),
+        },
         Body::UnitNoted(note) => note.name().into(),
         Body::CpusLent { node, cpus } => {
             format!("{} on {node}", text::count((*cpus).into(), "CPU", "CPUs"))

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use xjob_aggregator::Reason;
 use xjob_api::{Draft, Jobs, Origin, RunFiles, Service, StatusView, new_job_id};
-use xjob_languages::{Document, Spec};
+use xjob_languages::{Document, Language, Spec};
 use xjob_node::warn;
 use xjob_schemas::{JobId, Part};
 
@@ -44,7 +44,14 @@ fn gather(mut args: SubmitArgs, origin: &mut Origin) -> Result<(Document, Submit
     Ok((document, args))
 }
 
-fn describe(args: &SubmitArgs, service: &Service, jobs: &Jobs, out: &mut dyn Write) -> Result<()> {
+/// For `--dry-run`.
+pub(super) fn describe(
+    service: &Service,
+    jobs: &Jobs,
+    json: bool,
+    write_as: Option<Language>,
+    out: &mut dyn Write,
+) -> Result<()> {
     service.rehearse(jobs)?.iter().for_each(|cause| warn(safe(cause)));
     let lines = jobs.origin.lines.as_ref().map(|lines| {
         lines.iter().map(|line| String::from_utf8_lossy(&line.0).into()).collect::<Vec<_>>()
@@ -52,8 +59,8 @@ fn describe(args: &SubmitArgs, service: &Service, jobs: &Jobs, out: &mut dyn Wri
     let specs = jobs
         .specs()
         .map(|found| found.map(|(_, spec)| Spec { lines: lines.clone().or(spec.lines), ..spec }));
-    if let Some(language) = args.write_as {
-        let written = xjob_languages::write(&specs.collect::<Result<Vec<_>>>()?, language.into());
+    if let Some(language) = write_as {
+        let written = xjob_languages::write(&specs.collect::<Result<Vec<_>>>()?, language);
         let (text, warnings) = written.map_err(anyhow::Error::msg)?;
         warnings.iter().for_each(|cause| warn(safe(cause)));
         return Ok(out.write_all(text.as_bytes())?);
@@ -61,7 +68,7 @@ fn describe(args: &SubmitArgs, service: &Service, jobs: &Jobs, out: &mut dyn Wri
     for (number, spec) in specs.enumerate() {
         let (spec, first) = (spec?, number == 0);
         let job = Draft::new(&spec, jobs.origin)?.job;
-        if args.json {
+        if json {
             let usual = Spec { name: Some(job.name), env: Some([].into()), ..Spec::default() };
             writeln!(out, "{}", if first { "[" } else { "," })?;
             print_json(out, &spec.or(usual))?;
@@ -81,7 +88,7 @@ fn describe(args: &SubmitArgs, service: &Service, jobs: &Jobs, out: &mut dyn Wri
             writeln!(out, "  {}", safe(&format!("{name}: {value}")))?;
         }
     }
-    Ok(args.json.then(|| writeln!(out, "]")).transpose().map(drop)?)
+    Ok(json.then(|| writeln!(out, "]")).transpose().map(drop)?)
 }
 
 /// Whether a machine may well be too small for it.
@@ -113,7 +120,8 @@ pub(crate) fn submit(args: SubmitArgs, out: &mut dyn Write) -> Result<i32> {
     origin.terminal = is_interactive.then(super::attach::terminal).transpose()?;
     let jobs = Jobs { document: &document, flags: &flags, origin: &origin };
     if args.dry_run {
-        return describe(&args, &service, &jobs, out).map(|()| 0);
+        return describe(&service, &jobs, args.json, args.write_as.map(Into::into), out)
+            .map(|()| 0);
     } else if let Some(terminal) = &origin.terminal {
         ensure!(is_lone, "an interactive job must be the only one in its file");
         let submit = |id| service.submit_spec(id, first, &origin);

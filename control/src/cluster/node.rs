@@ -117,7 +117,8 @@ impl Node {
             &Wants { gpus, resources, ..Wants::default() },
         );
         (self.spec, self.left, self.silent) = (spec.clone(), false, false);
-        self.site = stable_hash(&[&format!("{:?}", spec.offer.attributes.get("Site"))]);
+        let cluster = spec.offer.outpost.as_ref().map_or("", |outpost| &outpost.cluster);
+        self.site = stable_hash(&[cluster, &format!("{:?}", spec.offer.attributes.get("Site"))]);
         self.spec.holding.sort_unstable();
         // It is ahead if the log has lost orders that it had acknowledged.
         self.orders = self.orders.max(spec.through);

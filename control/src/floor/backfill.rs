@@ -41,7 +41,7 @@ impl<'a> Floor<'a> {
             let need = seats.need_in(index, room);
             let is_open = room.is_usable()
                 && room.node.capacity.covers(&need)
-                && seeker.has_account(room)
+                && seeker.is_let_in(room)
                 && !seeker.barred.contains(&index);
             if !is_open || self.score(&seeker, index, false).is_none() {
                 continue;

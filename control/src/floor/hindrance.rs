@@ -68,7 +68,7 @@ impl<'a> Floor<'a> {
                 claim.map_or(&room.node.capacity, |claim| &claim.share),
                 seats.need_in(index, room),
             );
-            if !(all.covers(&need) && seeker.has_account(room)) {
+            if !(all.covers(&need) && seeker.is_let_in(room)) {
                 continue;
             }
             let pairs = [
@@ -153,9 +153,10 @@ impl<'a> Floor<'a> {
     /// `None` if there was no time to tell.
     pub(crate) fn hindrance(&mut self, parts: &[Seats<'a>]) -> Option<(Obstacle, String)> {
         let needs = || Vec::from_iter(parts.iter().map(Seats::needs)).join(", and ");
-        let mut found = match self.rooms.is_empty() {
-            true => Some((Obstacle::Nodes, "no node has joined".into())),
-            false => parts.iter().find_map(|seats| self.hindrance_of(seats)),
+        let mut found = match self.outside_hindrance(&parts[0].seeker) {
+            Some(found) => Some(found),
+            None if self.rooms.is_empty() => Some((Obstacle::Nodes, "no node has joined".into())),
+            None => parts.iter().find_map(|seats| self.hindrance_of(seats)),
         };
         if found.is_none() && parts.len() > 1 {
             let mut alone = parts.to_vec();

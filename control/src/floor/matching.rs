@@ -178,6 +178,7 @@ impl<'a> Floor<'a> {
                     .push(key);
             }
         }
+        let is_driven = parts[0].seeker.work.is_some_and(|(plan, _)| super::is_driven_gang(plan));
         if sites.len() > 1 {
             let best_first: BTreeSet<_> = sites
                 .iter()
@@ -186,7 +187,7 @@ impl<'a> Floor<'a> {
             let found = best_first
                 .into_iter()
                 .find_map(|(_, site)| self.attempt(parts, sites.remove(&site)?));
-            if found.is_some() {
+            if found.is_some() || is_driven {
                 return found;
             }
         }

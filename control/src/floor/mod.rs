@@ -3,6 +3,7 @@
 mod backfill;
 mod hindrance;
 mod matching;
+mod outposts;
 mod room;
 mod seeker;
 mod taste;
@@ -17,6 +18,7 @@ use crate::manager::Outlook;
 use crate::{Cluster, Policy};
 pub(crate) use hindrance::describe;
 pub(crate) use matching::Seats;
+pub(crate) use outposts::{awaits_pilot, is_driven_gang};
 pub(crate) use room::{Room, Sight, Stay};
 pub(crate) use seeker::{Seeker, cool_down};
 pub(crate) use taste::{Score, Stamps, Taste, Tastes, stamps_of};
@@ -24,8 +26,8 @@ pub(crate) use taste::{Score, Stamps, Taste, Tastes, stamps_of};
 /// What one user's expressions may take of a round: about 20 ms. The next round goes on where this stopped.
 const STEPS: u64 = 1_000_000;
 
-/// Lower is better: whether the job is at home there and how crowded it is, its score, the built-in policy, and the room.
-type Key = ((bool, u32), Score, u64, usize);
+/// Lower is better: whether the job is at home there, how far off and how crowded it is, its score, the built-in policy, and the room.
+type Key = ((bool, usize, u32), Score, u64, usize);
 type Candidates = BinaryHeap<Reverse<Key>>;
 
 pub(crate) struct Floor<'a> {
@@ -35,6 +37,8 @@ pub(crate) struct Floor<'a> {
     pub tastes: &'a mut Tastes,
     /// In order of their names.
     pub rooms: Vec<Room<'a>>,
+    /// Some of them are gateways or pilots.
+    pub has_outposts: bool,
     /// Those that had a free CPU when the round began, and the most that any had of each thing.
     open: Vec<usize>,
     most_free: Amount,
@@ -67,6 +71,7 @@ impl<'a> Floor<'a> {
             outlook,
             now: outlook.now,
             tastes,
+            has_outposts: rooms.iter().any(|room| room.outpost().is_some()),
             rooms,
             open,
             most_free,
@@ -146,7 +151,7 @@ impl<'a> Floor<'a> {
         if group > 1 {
             need.add(&seeker.need, i64::from(group) - 1);
         }
-        if !(is_open && seeker.fits(room, &need, self.now) && seeker.has_account(room))
+        if !(is_open && seeker.fits(room, &need, self.now) && seeker.is_let_in(room))
             || seeker.barred.contains(&index)
         {
             return None;
@@ -165,8 +170,8 @@ impl<'a> Floor<'a> {
             }
         };
         let is_reserved = room.node.claims.contains_key(&seeker.reservation);
-        let home =
-            (!is_reserved && units.is_none(), units.filter(|_| seeker.need.cpus == 0).unwrap_or(0));
+        let crowd = units.filter(|_| seeker.need.cpus == 0).unwrap_or(0);
+        let home = (!is_reserved && units.is_none(), seeker.distance(room), crowd);
         Some((home, self.score(seeker, index, current)?, by_policy, index))
     }
 
@@ -207,6 +212,7 @@ impl<'a> Floor<'a> {
     /// The same, but with rooms that may turn out too small or to have become worse. Seekers of all sizes share the work.
     fn gather_roughly(&mut self, seeker: &Seeker<'a>, group: u32) -> Candidates {
         if !self.is_usual(seeker)
+            || self.has_outposts
             || !seeker.present.is_empty()
             || !seeker.barred.is_empty()
             || !self.most_free.covers(&seeker.need)
@@ -237,6 +243,19 @@ impl<'a> Floor<'a> {
         (is_reserved.then_some(seeker.reservation), seeker.user.map(|_| seeker.taste.job.owner))
             .hash(&mut hasher);
         (need.cpus == 0).then_some(present).hash(&mut hasher);
+        let clusters = seeker.work.map(|(plan, _)| &plan.spec.main.wants.clusters[..]);
+        clusters.unwrap_or_default().hash(&mut hasher);
+        let work = seeker.work.filter(|_| self.has_outposts);
+        work.map(|(plan, part)| {
+            (
+                &plan.spec.owner,
+                plan.is_gang(),
+                plan.misfire().is_some(),
+                part.demand,
+                part.wants.own_batch_job,
+            )
+        })
+        .hash(&mut hasher);
         hasher.finish()
     }
 

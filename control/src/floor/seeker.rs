@@ -27,6 +27,8 @@ pub(crate) struct Seeker<'a> {
     pub interactive: bool,
     /// Its owner, if that is a server's user who has accounts on only some nodes. For any other the agent decides.
     pub user: Option<&'a User>,
+    /// What it is a unit of, unless it is for a reservation.
+    pub work: Option<(&'a Plan, &'a Part)>,
     pub taste: Taste<'a>,
     pub taste_key: Option<u64>,
     pub barred: BTreeSet<usize>,
@@ -36,7 +38,12 @@ pub(crate) struct Seeker<'a> {
 
 impl Seeker<'_> {
     pub(crate) fn has_account(&self, room: &Room) -> bool {
-        self.user.is_none_or(|user| user.account_on(&room.node.spec.name).is_some())
+        let name = room.outpost().map_or(&room.node.spec.name, |outpost| &outpost.cluster);
+        self.user.is_none_or(|user| user.account_on(name).is_some())
+    }
+
+    pub(crate) fn is_let_in(&self, room: &Room) -> bool {
+        self.has_account(room) && self.strangeness(room).is_none()
     }
 
     /// A unit that shares its job's CPUs needs one where the job has none.
@@ -124,6 +131,7 @@ impl<'a> Floor<'a> {
             until: end_of(self.now, ad.time_limit),
             confined: manner.reservation.is_some(),
             interactive: manner.interactive,
+            work: Some((plan, part)),
             barred: plan
                 .avoided
                 .iter()
@@ -166,6 +174,7 @@ impl<'a> Floor<'a> {
             reservation,
             confined: false,
             interactive: false,
+            work: None,
             user: self.accounts_of(taste.job.owner),
             taste_key: self.tastes.key(&taste),
             taste,

@@ -80,9 +80,11 @@ impl<'a> Placer<'a> {
                         claim.from > seeker.until.saturating_add(AHEAD) || claim.from <= seeker.from
                     }),
                 };
+                // Each attempt on a gateway is a batch job of its own.
                 room.is_usable()
+                    && !room.is_gateway()
                     && is_unclaimed
-                    && seeker.has_account(room)
+                    && seeker.is_let_in(room)
                     && !seeker.barred.contains(&index)
                     && self.floor.score(seeker, index, true).is_some()
             };

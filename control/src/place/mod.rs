@@ -10,7 +10,7 @@ use xjob_aggregator::{JobState, Plan};
 use xjob_schemas::{Amount, Body, JobId, Nanos, Obstacle, Part, Rank, SECOND};
 
 use crate::caps;
-use crate::floor::{Floor, Seats, Seeker, Sight};
+use crate::floor::{Floor, Seats, Seeker, Sight, is_driven_gang};
 use crate::round::Round;
 use launch::Guest;
 
@@ -68,10 +68,15 @@ impl<'a> Floor<'a> {
             }
             let mut seeker = self.seeker(job, plan, part);
             if is_whole && ranks.start < first_ranks {
-                let group = part.one_per_node.then_some(part.per_node.unwrap_or(1).max(1));
+                let is_spread = part.one_per_node && !is_driven_gang(plan);
+                let group = is_spread.then_some(part.per_node.unwrap_or(1).max(1));
                 let seats = Seats { seeker, count: count / group.unwrap_or(1), group };
                 gang.push(Batch { part, ranks, seats });
-            } else if part.one_per_node && part.per_node.is_none() && part.count > 1 {
+            } else if part.one_per_node
+                && part.per_node.is_none()
+                && part.count > 1
+                && !is_driven_gang(plan)
+            {
                 self.keep_apart(&mut seeker, plan, &ranks, count);
                 lists.push(vec![Batch {
                     part,
@@ -124,22 +129,36 @@ impl<'a> Placer<'a> {
         self.given.get(user).map(|(amount, _)| amount.clone()).unwrap_or_default()
     }
 
-    /// For an interactive job, which gets free CPUs, or else shared ones, or fails.
+    /// For an interactive job, which gets free CPUs, or else shared ones, or fails. It waits only for a pilot.
     pub(crate) fn place_now(&mut self, job: &'a JobState, plan: &'a Plan, round: &mut Round) {
-        let (is_new, floor) = (plan.next_unit == 0, &self.floor);
+        let (is_new, floor) = (plan.next_unit == 0 && plan.obstacle.is_none(), &self.floor);
         let outcome = match () {
             _ if is_new && floor.outlook.listening - plan.stored > STALE => {
                 Outcome::Blocked(Obstacle::Nodes, "no manager saw it in time".into())
             }
             _ if is_new
                 && floor.now - plan.stored < STARTING
-                && floor.rooms.iter().all(|room| !room.up) =>
+                && let seeker = floor.seeker(job, plan, &plan.spec.main)
+                && !floor
+                    .rooms
+                    .iter()
+                    .any(|room| room.up && seeker.strangeness(room).is_none())
+                && !floor.rooms.iter().any(|room| {
+                    room.up
+                        && room.outpost().is_some_and(|own| {
+                            crate::floor::awaits_pilot(plan, &plan.spec.main, own)
+                        })
+                }) =>
             {
                 return;
             }
             _ => self.place(job, plan, round),
         };
-        if let Outcome::Blocked(obstacle, detail) = outcome {
+        if let Outcome::Blocked(obstacle @ Obstacle::Pilot, detail) = outcome {
+            if plan.obstacle.is_none() {
+                round.about(job, 0, Body::JobWaiting { obstacle, detail });
+            }
+        } else if let Outcome::Blocked(obstacle, detail) = outcome {
             let detail = match detail.strip_prefix("it is in line for ") {
                 Some(needs) => format!(
                     "it needs {needs}, and there is none free or that a batch job could share"
@@ -265,11 +284,12 @@ impl<'a> Placer<'a> {
                 .iter()
                 .find_map(|seats| caps::too_long(owner, &limits, seats.seeker.taste.job.time_limit))
         };
-        if let Some(detail) = too_many
-            .map(|most| format!("at most {most} of {owner}'s jobs may run at once"))
-            .or_else(too_long)
-        {
+        if let Some(detail) = too_long() {
             return Some(Excess { detail, may_stay_home: false });
+        } else if let Some(most) = too_many {
+            let detail = format!("at most {most} of {owner}'s jobs may run at once");
+            let may_stay_home = self.floor.keep_to_pilots(&mut parts[0].seeker);
+            return Some(Excess { detail, may_stay_home });
         } else if !caps::caps_amounts(&limits) || guest.plan.spec.manner.reservation.is_some() {
             return None;
         }
@@ -286,7 +306,9 @@ impl<'a> Placer<'a> {
         let detail = caps::excess(owner, &limits, &has, &more)?;
         Some(Excess {
             detail,
-            may_stay_home: parts.iter_mut().all(|seats| self.floor.keep_at_home(&mut seats.seeker)),
+            may_stay_home: parts.iter_mut().all(|Seats { seeker, .. }| {
+                self.floor.keep_at_home(seeker) || self.floor.keep_to_pilots(seeker)
+            }),
         })
     }
 
