@@ -35,6 +35,7 @@ const METRIC: &str = "xjob metric set m 1 --job held && xjob metric buffer m --r
 const TABLE: &[(&str, &str, &str, Row)] = &[
     ("GET /v1/jobs", "", "", ANYONE),
     ("POST /v1/jobs", r#"{"command": ["true"]}"#, "", ANYONE),
+    ("POST /v1/job-files", r#"{"text": "command = ['true']"}"#, "", ANYONE),
     ("GET /v1/jobs/{job}", "", "", READ),
     ("PATCH /v1/jobs/{new}", r#"{"cpus": 2}"#, FRESH, CONTROL),
     ("GET /v1/jobs/{job}/status", "", "", READ),

@@ -3,16 +3,16 @@
 use xjob_control::{Cluster, Manager, Options, Policy, Step};
 use xjob_schemas::*;
 
-struct Bench {
+pub(crate) struct Bench {
     cluster: Cluster,
     manager: Manager,
-    now: Nanos,
+    pub now: Nanos,
     ids: u64,
     /// Of the largest round.
     most_bytes: usize,
 }
 
-fn part(count: u32, cpus: u32, limit_s: Option<i64>, require: &str) -> Part {
+pub(crate) fn part(count: u32, cpus: u32, limit_s: Option<i64>, require: &str) -> Part {
     let demand =
         Demand { cpus, time_limit: limit_s.map(|limit| limit * SECOND), ..Demand::default() };
     let wants =
@@ -22,7 +22,7 @@ fn part(count: u32, cpus: u32, limit_s: Option<i64>, require: &str) -> Part {
 
 impl Bench {
     /// Each node with its name, its CPUs and its site.
-    fn new<'a>(nodes: impl IntoIterator<Item = (&'a str, u32, &'a str)>) -> Self {
+    pub(crate) fn new<'a>(nodes: impl IntoIterator<Item = (&'a str, u32, &'a str)>) -> Self {
         let manager = Manager::new(1, Options { policy: Policy::LeastUsed, start_rate: 1e9 }, 0);
         let mut bench =
             Self { cluster: Cluster::default(), manager, now: 0, ids: 0, most_bytes: 0 };
@@ -32,28 +32,32 @@ impl Bench {
                 attributes: [("Site".into(), Attribute::Text(site.into()))].into(),
                 ..Offer::default()
             };
-            let spec = NodeJoined {
-                name: name.into(),
-                agent: u64::MAX,
-                cpus,
-                memory_bytes: 1 << 40,
-                timeout: Nanos::MAX,
-                offer,
-                ..NodeJoined::default()
-            };
-            bench.write(node_id(name), 0, Body::NodeJoined(spec));
+            bench.join(name, cpus, offer);
         }
         bench
     }
 
-    fn write(&mut self, job: JobId, unit: UnitId, body: Body) {
+    pub(crate) fn join(&mut self, name: &str, cpus: u32, offer: Offer) {
+        let spec = NodeJoined {
+            name: name.into(),
+            agent: u64::MAX,
+            cpus,
+            memory_bytes: 1 << 40,
+            timeout: Nanos::MAX,
+            offer,
+            ..NodeJoined::default()
+        };
+        self.write(node_id(name), 0, Body::NodeJoined(spec));
+    }
+
+    pub(crate) fn write(&mut self, job: JobId, unit: UnitId, body: Body) {
         self.ids += 1;
         let message = Message::lone(job, unit, self.ids, self.now, body);
         self.cluster.apply(&message, self.now);
         self.manager.overhear(&message, self.now);
     }
 
-    fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         while let Step::Decide(claim, then) = self.manager.step(&self.cluster, self.now) {
             self.most_bytes = self.most_bytes.max(claim.encode().len());
             [*claim].iter().chain(&then).for_each(|message| self.cluster.apply(message, self.now));
@@ -76,22 +80,22 @@ impl Bench {
         job
     }
 
-    fn submit(&mut self, owner: &str, part: Part) -> JobId {
+    pub(crate) fn submit(&mut self, owner: &str, part: Part) -> JobId {
         let job = self.queue(owner, 0, vec![part]);
         self.settle();
         job
     }
 
-    fn plan(&self, job: JobId) -> &xjob_aggregator::Plan {
+    pub(crate) fn plan(&self, job: JobId) -> &xjob_aggregator::Plan {
         self.cluster.job(job).unwrap().plan.as_ref().unwrap()
     }
 
     /// By rank.
-    fn nodes(&self, job: JobId) -> Vec<&str> {
+    pub(crate) fn nodes(&self, job: JobId) -> Vec<&str> {
         self.plan(job).live.values().map(|placed| placed.node.as_str()).collect()
     }
 
-    fn runs(&self, job: JobId) -> bool {
+    pub(crate) fn runs(&self, job: JobId) -> bool {
         !self.nodes(job).is_empty()
     }
 
@@ -104,11 +108,11 @@ impl Bench {
         self.settle();
     }
 
-    fn is_leaving(&self, job: JobId) -> bool {
+    pub(crate) fn is_leaving(&self, job: JobId) -> bool {
         self.plan(job).live.values().any(|placed| placed.leaving.is_some())
     }
 
-    fn end(&mut self, job: JobId) {
+    pub(crate) fn end(&mut self, job: JobId) {
         let units = Vec::from_iter(self.plan(job).live.keys().copied());
         units
             .into_iter()

@@ -3,6 +3,7 @@
 mod actors;
 mod audit;
 mod cases;
+mod outposts;
 
 use std::collections::BTreeMap;
 

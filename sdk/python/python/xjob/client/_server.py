@@ -77,10 +77,20 @@ class Server:
         """
         if isinstance(command, str):
             raise TypeError("a command is a list of a program and its arguments, such as ['sh', '-c', text]")
-        key = secrets.token_hex(16) if idempotency_key is None else idempotency_key
+        return str(self._post_once("/v1/jobs", {"command": list(command), **fields}, idempotency_key)["id"])
+
+    def submit_file(self, text: str, *, idempotency_key: str | None = None, **fields: object) -> dict[str, Any]:
+        """Submits the jobs of a job file's text, each once at most. The answer has their `ids`, and `warnings`.
+
+        The fields are those of `POST /v1/job-files`, such as `name` and `dry_run`.
+        """
+        return dict(self._post_once("/v1/job-files", {"text": text, **fields}, idempotency_key))
+
+    def _post_once(self, path: str, body: object, key: str | None) -> Any:
+        key = secrets.token_hex(16) if key is None else key
         # Headers are written as Latin-1, and the other clients send UTF-8.
-        body, headers = {"command": list(command), **fields}, {"Idempotency-Key": key.encode().decode("latin-1")}
-        return str(patiently(lambda: self._link.call("POST", "/v1/jobs", body, headers))["id"])
+        headers = {"Idempotency-Key": key.encode().decode("latin-1")}
+        return patiently(lambda: self._link.call("POST", path, body, headers))
 
     def status(self, job: str) -> Status:
         return cast(Status, self.call("GET", _path(job, "/status")))
