@@ -341,3 +341,10 @@ def test_a_proxy_is_asked_for_a_tunnel_but_not_to_loopback(site, mock, monkeypat
     (request,) = mock.requests
     assert (request.path, request.headers["proxy-authorization"]) == ("xjob.invalid:7427", "Basic bWU6cEBzcw==")
     assert "authorization" not in request.headers
+
+
+def test_a_job_file_is_submitted_once(site):
+    text = '[Type = "collection"; Nodes = {[Executable = "/bin/true";], [Executable = "/bin/false"; Colour = 1;]};]'
+    first, again = (site.admin.submit_file(text, idempotency_key="file") for _ in range(2))
+    assert first == again and "Colour" in first["warnings"][0]
+    assert [site.admin.wait(job)["state"] for job in first["ids"]] == ["done", "failed"]
