@@ -9,6 +9,7 @@ mod cluster;
 mod decide;
 mod evict;
 mod floor;
+mod gateways;
 mod lend;
 mod manager;
 mod nats_server;
@@ -22,7 +23,7 @@ mod turns;
 mod why;
 
 pub use ad::NodeAd;
-pub use cluster::{Account, Accounts, Claim, Cluster, Hold, Node, Reservations};
+pub use cluster::{Account, Accounts, BatchCluster, Claim, Cluster, Fleet, Hold, Node, Outposts, Pilot, Reservations, Setback};
 pub use manager::{Manager, Options, Policy, Step};
 pub use nats_server::NatsServer;
 pub use replica::{Replica, reports};

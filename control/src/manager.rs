@@ -4,7 +4,7 @@
 //! so any number of managers are safe. To save work, the winner of the last round goes on at once,
 //! and the others only when it has left something undone for a while.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use xjob_aggregator::{JobState, Plan};
 use xjob_schemas::{
@@ -19,6 +19,8 @@ use crate::{Cluster, Explanation, Node, round, why};
 const TAKE_OVER: Nanos = SECOND;
 /// How much of the start rate can be saved up.
 const BURST_S: f64 = 0.1;
+/// How many nodes that the fold has forgotten may be remembered here.
+const STRANGERS: usize = 1000;
 const SHORTEST_PAUSE: Nanos = 10 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,6 +155,11 @@ impl Manager {
             .unwrap_or((cluster.round, cluster.placed));
         if cluster.round != round {
             (self.deciding, self.stalled) = (cluster.decider == self.id, None);
+        }
+        if self.outlook.heard.len() > 2 * cluster.nodes.len() + STRANGERS {
+            let known: HashSet<_> = cluster.nodes.values().map(|node| node.id).collect();
+            self.outlook.heard.retain(|id, _| known.contains(id));
+            self.tastes.forget();
         }
         let rate = self.outlook.options.start_rate;
         let earned =

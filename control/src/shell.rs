@@ -9,6 +9,7 @@ use xjob_node::{Outage, recover};
 use xjob_schemas::{Filter, MILLISECOND, Message, Nanos, SECOND, Stream, Topic};
 use xjob_store::{Location, Log, Reader, Record};
 
+use crate::gateways::Gateways;
 use crate::{Manager, Options, Replica, Step};
 
 /// How often the nodes' reports are read.
@@ -30,6 +31,7 @@ struct Shell<'a> {
     clock: Clock,
     replica: Replica,
     manager: Manager,
+    gateways: Gateways,
 }
 
 /// Returns only if `local`, once there is nothing to do. Outages of the log are waited out.
@@ -38,7 +40,7 @@ pub fn manage(location: &Location, options: Options, local: bool) -> Result<()> 
     let (clock, mut outage) = (Clock::start(), Outage::default());
     let manager = Manager::new(fastrand::u64(1..), options, clock.now());
     let mut shell =
-        Shell { location, local, options, clock, replica: Replica::load(location), manager };
+        Shell { location, local, options, clock, replica: Replica::load(location), manager, gateways: Gateways::default() };
     let mut log = Outage::open(location)?;
     while let Err(error) = shell.serve(&*log, &mut outage) {
         anyhow::ensure!(!local || outage.is_brief(), error);
@@ -133,6 +135,7 @@ impl Shell<'_> {
         if self.local && self.replica.cluster.has_work() {
             let _ = local::summon(self.location, Role::Agent);
         }
+        self.gateways.tend(&self.replica.cluster, self.location, self.local);
         if self.replica.cluster.awaits_a_run() {
             let _ = recover(&self.location.spools(), log);
         }

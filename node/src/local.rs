@@ -2,13 +2,16 @@
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 use xjob_store::{Location, make_folder};
 
+pub use crate::agent::pilot;
 use crate::setting::Bounds;
 
+/// What an agent needs to find its GPUs, and a gateway its batch system.
+const KEPT: [&str; 5] = ["XJOB_NVML", "PATH", "HOME", "SSH_AUTH_SOCK", "KRB5CCNAME"];
 const BOUNDS: &str = "manager.bounds";
 /// Past this, the file of their complaints starts again.
 const COMPLAINT_BYTES: u64 = 1 << 20;
@@ -86,10 +89,29 @@ pub fn summon(location: &Location, role: Role) -> Result<()> {
         complaints.set_len(0)?;
     }
     let mut command = own_program();
-    // It serves every later submission, so it keeps nothing of this one's.
+    // It serves every later submission, so it keeps next to nothing of this one's.
     command.args([role.name(), "--on-demand"]).env_clear().env("XJOB_HOME", location.home());
-    command.envs(std::env::var_os("XJOB_NVML").map(|library| ("XJOB_NVML", library)));
+    command.envs(KEPT.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     detach(command.stderr(complaints)).with_context(|| format!("cannot start the {}", role.name()))
+}
+
+/// It ends with this thread; or on demand, once it finds no manager.
+pub fn start_gateway(
+    location: &Location,
+    cluster: &str,
+    on_demand: bool,
+    allows_root: bool,
+) -> std::io::Result<Child> {
+    let mut command = own_program();
+    command.args(["gateway", cluster]).args(on_demand.then_some("--on-demand"));
+    command.args(allows_root.then_some("--allow-root")).stderr(Stdio::inherit());
+    command.env("XJOB_HOME", location.home());
+    let prepare = move || {
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
+        Ok(nix::sys::prctl::set_pdeathsig((!on_demand).then_some(nix::sys::signal::SIGTERM))?)
+    };
+    // SAFETY: it makes only system calls, which is allowed between fork and exec.
+    unsafe { command.pre_exec(prepare) }.spawn()
 }
 
 /// This very program, even if its file has since been replaced.

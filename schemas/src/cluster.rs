@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, Nanos, is_default};
+use crate::{Attributes, JobId, Nanos, is_default};
+
+/// Every pilot's job has it.
+pub const PILOT_TAG: &str = "xjob-pilot";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(deny_unknown_fields)]
 pub struct Cluster {
     /// The name of one that xjob ships, or of `driver_source`.
     pub driver: String,
@@ -19,6 +23,8 @@ pub struct Cluster {
     pub ssh_flags: Vec<String>,
     /// The host on which its gateway runs.
     pub gateway: Option<String>,
+    /// Jobs may run as root there.
+    pub allow_root: bool,
     /// One that the login host shares with the compute nodes; a relative one is in the account's home.
     pub folder: Option<String>,
     /// `xjob` on that cluster.
@@ -48,6 +54,7 @@ pub struct Cluster {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(deny_unknown_fields)]
 pub struct Pilots {
     /// How many one user may have.
     pub most: u32,
@@ -78,16 +85,43 @@ pub enum Role {
     Pilot { owner: String, until: Option<Nanos> },
 }
 
+/// The argument of `xjob pilot`, in JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PilotTerms {
+    pub cluster: String,
+    pub open: bool,
+    pub owner: String,
+    pub attributes: Attributes,
+    pub size: Pilots,
+    /// The host whose embedded log it is to join.
+    pub host: Option<String>,
+}
+
+/// The name of the node that a pilot joins as.
+pub fn pilot_node(cluster: &str, job: JobId) -> String {
+    format!("{cluster}-{job}")
+}
+
 impl Pilots {
+    /// How long it takes work. The rest of its time is for that to end.
+    pub fn working_s(&self) -> Option<f64> {
+        self.time_limit_s.map(|limit| limit * 0.95)
+    }
+
+    pub fn patience_s(&self) -> f64 {
+        self.idle_s.unwrap_or(60.0)
+    }
+
     /// Whether a job of single units that ask for this is left to them.
     pub fn take(&self, part: &crate::Part) -> bool {
         let crate::Demand { cpus, memory_bytes, time_limit, .. } = part.demand;
         cpus <= self.cpus
             && part.wants.gpus == 0
+            && part.wants.resources.is_empty()
             && !part.wants.own_batch_job
             && memory_bytes.zip(self.memory_bytes).is_none_or(|(asked, has)| asked <= has)
             && time_limit
                 .zip(self.time_limit_s)
-                .is_none_or(|(asked, has)| crate::seconds(asked) < has)
+                .is_none_or(|(asked, has)| crate::seconds(asked) <= has * 0.9)
     }
 }

@@ -1,6 +1,6 @@
 //! What a user may write to the log. A kind of message that is not named here is refused.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use xjob_aggregator::JobState;
 use xjob_api::limits;
@@ -21,7 +21,7 @@ const CLOCK_SKEW: Nanos = 300 * SECOND;
 const MOST_GRANTS: usize = 256;
 const REQUEST_BYTES: usize = 128 << 10;
 
-fn forbidden<T>(cause: &str) -> Result<T> {
+pub(crate) fn forbidden<T>(cause: &str) -> Result<T> {
     Err(Error::refused(403, cause))
 }
 
@@ -62,10 +62,21 @@ fn decode(record: &Record) -> Result<Message> {
 impl Guard {
     pub(crate) fn append_checked(&self, records: &[Record]) -> Result<()> {
         let (mut runs, mut admitted, mut changes_rights) = (HashSet::new(), Vec::new(), false);
+        let (pilot, mut tasks) = (self.pilot()?, HashMap::new());
         for record in records {
             let mut message = decode(record)?;
             let is_of_run = message.is_of_unit() || matches!(message.body, Body::JobCreated(_));
-            if !is_of_run {
+            let is_of_task = message.is_of_unit() || matches!(message.body, Body::UnitStaged(_));
+            if message.is_of_cluster() && !matches!(message.body, Body::UnitRequested { .. }) {
+                self.admit_node(&message, record.payload.len())?;
+            } else if let Some(pilot) = &pilot
+                && is_of_task
+                && (tasks.contains_key(&message.job) || self.is_submitted(message.job)?)
+            {
+                if !self.admit_task(pilot, &message, &mut tasks)? {
+                    continue;
+                }
+            } else if !is_of_run {
                 self.admit_wish(&message, record.payload.len())?;
             } else if runs.insert(message.job) {
                 self.admit_run(message.job)?;
@@ -90,6 +101,11 @@ impl Guard {
         let message = decode(record)?;
         match &message.body {
             Body::JobSubmitted(spec) => self.admit_submission(&message, spec)?,
+            Body::UnitLost(_) if self.is_submitted(message.job)? => match self.pilot()? {
+                Some(pilot) if self.admit_task(&pilot, &message, &mut HashMap::new())? => {}
+                Some(_) => return Ok(Claim::Won),
+                None => self.admit_run(message.job)?,
+            },
             Body::UnitClaimed {} | Body::UnitLost(_) => self.admit_run(message.job)?,
             _ => return forbidden("that is not a claim which users make"),
         }
@@ -104,6 +120,10 @@ impl Guard {
             let mask = Mask::of(&key.job_token(job, first_unit));
             records.iter_mut().for_each(|record| mask.apply(&mut record.payload));
         }
+    }
+
+    fn is_submitted(&self, id: JobId) -> Result<bool> {
+        Ok(self.hub.job(id, |_| true)?.is_some_and(|job| job.plan.is_some()))
     }
 
     /// For what `xjob run` writes. The first user to write to a job has it.
@@ -188,6 +208,12 @@ impl Guard {
                 .job(id, Right::Control)
                 .and_then(|_| valid(xjob_api::params::check(name, value.as_deref()))),
             Body::TerminalInput(_) | Body::UnitNoted(_) => self.job(id, Right::Own).map(drop),
+            Body::UnitStaged(_) => match self.caller.proof {
+                Proof::Job(job, first_unit) if job == id && message.unit >= first_unit => {
+                    self.job(id, Right::Own).map(drop)
+                }
+                _ => forbidden("only a job itself says what it has sent back"),
+            },
             Body::JobGranted { to, right } => self.admit_grant(id, to, *right),
             _ => forbidden("that is not a message which users write"),
         }

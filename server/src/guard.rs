@@ -1,11 +1,13 @@
 //! The log and the catalog as one caller may use them. `admit` has the rules for writing.
 
+mod pilot;
+
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use xjob_aggregator::JobState;
 use xjob_api::{Index, tag_link};
-use xjob_schemas::{Filter, JobId, Recipe, Right, Stream};
+use xjob_schemas::{Filter, Holder, JobId, Recipe, Right, Stream};
 use xjob_store::{
     Claim, Engine, Entry, Error, Head, Log, MAX_PAYLOAD, Position, Reader, Record, Result,
     Selection, secret,
@@ -69,6 +71,11 @@ impl Guard {
         if self.is_local() {
             return Ok(());
         }
+        if filter.job.is_some_and(|job| !job.is_of_job())
+            && self.pilot()?.is_some_and(|pilot| Some(pilot.node) == filter.job)
+        {
+            return self.hub.identify(&self.caller.proof).map(drop);
+        }
         let id = filter
             .job
             .filter(|job| job.is_of_job())
@@ -85,7 +92,20 @@ impl Guard {
     /// Whoever can read a job sees its recipe's id, and must not have it run for themselves.
     pub(crate) fn check_recipe(&self, id: &str) -> Result<()> {
         let is_known = lock(&self.recipes).iter().any(|known| known == id);
-        if is_known { Ok(()) } else { self.get_blob(id).map(drop) }
+        let is_own = |bytes: &[u8]| Ok(is_recipe_of(&self.caller.name, bytes));
+        if is_known { Ok(()) } else { self.blob(id, is_own).map(drop) }
+    }
+
+    /// One that is missing is refused alike.
+    fn blob(&self, id: &str, is_allowed: impl Fn(&[u8]) -> Result<bool>) -> Result<Vec<u8>> {
+        let is_id = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match if is_id { self.hub.log.get_blob(id)? } else { None } {
+            Some(bytes) if self.is_local() || is_allowed(&bytes)? => Ok(bytes),
+            _ => Err(Error::refused(
+                403,
+                format!("that is not a recipe of {}'s, nor a file of theirs", self.caller.name),
+            )),
+        }
     }
 
     /// As [`Index::select`], with the states as they are stored.
@@ -159,14 +179,19 @@ impl Log for Guard {
         Ok(())
     }
 
-    /// Users read only their own recipes.
+    /// Users read only their own recipes and files, and the outputs of jobs that they may read.
     fn get_blob(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        let is_id = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let bytes = if is_id { self.hub.log.get_blob(id)? } else { None };
-        let bytes = bytes.filter(|bytes| self.is_local() || is_recipe_of(&self.caller.name, bytes));
-        bytes.map(Some).ok_or_else(|| {
-            Error::refused(403, format!("that is not a recipe of {}'s", self.caller.name))
-        })
+        let name = &self.caller.name;
+        let is_allowed = |bytes: &[u8]| match Holder::of(bytes) {
+            _ if is_recipe_of(name, bytes) => Ok(true),
+            Some(Holder::User(user)) => Ok(user.as_ref() == Some(name)),
+            Some(Holder::Job(job)) => match self.job(job, Right::Read) {
+                Err(Error::Refused { .. }) => Ok(false),
+                found => found.map(|_| true),
+            },
+            None => Ok(self.pilot()?.is_some() && pilot::is_ingredient(bytes)),
+        };
+        self.blob(id, is_allowed).map(Some)
     }
 
     fn engine(&self) -> Engine {

@@ -1,6 +1,6 @@
 //! What all requests share: the whole log, the catalog of jobs and the directory of users.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use xjob_aggregator::{Directory, JobState};
@@ -20,6 +20,7 @@ use crate::turns::Turns;
 
 const IDLE_CATALOGS: usize = 16;
 const BLOBS_KNOWN: usize = 10_000;
+const PILOTS_KNOWN: usize = 10_000;
 
 /// What a request that panics leaves behind is still whole.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -52,6 +53,8 @@ pub(crate) struct Hub {
     pub turns: Turns,
     /// With the identity of the log that has them.
     blobs: Mutex<(String, HashSet<String>)>,
+    /// By a job whose token was used: its cluster, if it is a pilot.
+    pilots: Mutex<HashMap<JobId, Option<String>>>,
 }
 
 impl Hub {
@@ -75,6 +78,7 @@ impl Hub {
             catalogs: Mutex::default(),
             turns: Default::default(),
             blobs: Mutex::default(),
+            pilots: Mutex::default(),
         };
         let hub = Arc::new(hub);
         let own = hub.clone();
@@ -129,6 +133,25 @@ impl Hub {
         }
         known.insert(id.into());
         Ok(())
+    }
+
+    /// Anyone can give a job the tag, so the managers' fold has the last word.
+    pub(crate) fn cluster_of_pilot(&self, id: JobId) -> Result<Option<String>> {
+        if let Some(known) = lock(&self.pilots).get(&id) {
+            return Ok(known.clone());
+        }
+        let plan = self.job(id, |_| true)?.and_then(|job| job.plan);
+        let cluster = match plan.filter(|plan| plan.spec.tags == [xjob_schemas::PILOT_TAG]) {
+            Some(_) => self.trusted.cluster_of_pilot(id),
+            None => Ok(None),
+        };
+        let cluster = cluster.map_err(|error| Error::Server(format!("{error:#}")))?;
+        let mut known = lock(&self.pilots);
+        if known.len() == PILOTS_KNOWN {
+            known.clear();
+        }
+        known.insert(id, cluster.clone());
+        Ok(cluster)
     }
 
     /// Takes in what has not come through this server.

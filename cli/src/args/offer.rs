@@ -58,7 +58,7 @@ fn named(text: &str) -> Result<(String, &str), String> {
     is_name.then(|| (name.into(), value.trim())).ok_or(rule.into())
 }
 
-fn attribute(text: &str) -> Result<(String, Attribute), String> {
+pub(super) fn attribute(text: &str) -> Result<(String, Attribute), String> {
     let (name, text) = named(text)?;
     if text.contains('"') && text.starts_with(['"', '{']) {
         let expression = text.parse::<Expression>().map_err(|error| error.to_string())?;

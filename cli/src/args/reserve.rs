@@ -146,7 +146,7 @@ fn count<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
     text.parse().map_err(|_| "it is not a whole number, or `none`")
 }
 
-fn or_none<T>(
+pub(super) fn or_none<T>(
     read: fn(&str) -> Result<T, &'static str>,
 ) -> impl Fn(&str) -> Result<Setting<T>, &'static str> + Clone {
     move |text| (!text.eq_ignore_ascii_case("none")).then(|| read(text)).transpose().map(Setting)

@@ -6,6 +6,7 @@
 mod accounts;
 mod holds;
 mod node;
+mod outposts;
 mod queue;
 mod reservations;
 
@@ -22,6 +23,7 @@ pub use accounts::{Account, Accounts};
 pub(crate) use holds::end_of;
 pub(crate) use node::need_of;
 pub use node::{Claim, Hold, Node};
+pub use outposts::{BatchCluster, Fleet, Outposts, Pilot, Setback};
 pub(crate) use queue::{Line, Note, Queue, Turn, waits_for_nodes};
 pub use reservations::Reservations;
 pub(crate) use reservations::total;
@@ -58,6 +60,7 @@ pub struct Cluster {
     changes: u64,
     pub reservations: Reservations,
     pub accounts: Accounts,
+    pub outposts: Outposts,
     pub(crate) scripts: Scripts,
     pub(crate) script_decisions: u64,
     /// A server's, for the nodes that each has an account on.
@@ -132,6 +135,7 @@ impl Cluster {
             _ if message.is_of_cluster() => self.apply_to_node(message),
             _ => self.apply_to_job(message, stored),
         }
+        self.apply_to_outposts(message);
     }
 
     fn apply_to_node(&mut self, Message { job, writer, seq, body, .. }: &Message) {
@@ -291,6 +295,7 @@ impl Cluster {
         self.awaits_a_run()
             || !self.attention.is_empty()
             || self.reservations.has_work()
+            || !self.outposts.pilots.is_empty()
             || self.nodes.values().any(|node| !node.holds.is_empty())
             || (!is_drained && self.queue.can_move())
     }

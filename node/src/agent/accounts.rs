@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Uid, User, getegid, geteuid, getgrouplist, getgroups, setgid, setgroups, setuid};
 use xjob_schemas::Launch;
 
 use crate::Roster;
@@ -86,12 +86,27 @@ impl Policy {
     }
 }
 
+/// For a pilot behind a server, whose units have its own account and token.
+pub(super) fn own_pass() -> Result<Pass, String> {
+    let variable = |name| std::env::var(name).map_err(|_| format!("its pilot has no {name}"));
+    let account = Account {
+        name: crate::account(),
+        uid: geteuid().as_raw(),
+        gid: getegid().as_raw(),
+        groups: getgroups().into_iter().flatten().map(Gid::as_raw).collect(),
+        home: std::env::home_dir().unwrap_or_default().into_os_string().into(),
+    };
+    Ok(Pass { account, url: variable("XJOB_URL")?, token: variable("XJOB_TOKEN")? })
+}
+
 impl Account {
     /// The process gets nothing of the agent's, whose environment has the log's credentials.
     pub(crate) fn assume(&self, command: &mut Command) {
-        command
-            .env_clear()
-            .envs(std::env::var_os("XJOB_NVML").map(|library| ("XJOB_NVML", library)));
+        let is_kept = |name: &str| {
+            ["XJOB_NVML", "XJOB_SCRATCH"].contains(&name) || name.starts_with("XJOB_STAGE_")
+        };
+        let kept = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept));
+        command.env_clear().envs(kept);
         if geteuid().is_root() {
             let groups: Vec<_> = self.groups.iter().copied().map(Gid::from_raw).collect();
             let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));

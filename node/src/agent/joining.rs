@@ -16,6 +16,7 @@ use super::crew::Crew;
 use super::forwarder::{Errand, Forwarder, is_about};
 use super::ledger::{Book, Ledger};
 use super::orders::Orders;
+use super::pilot::Pilot;
 use super::{Agent, Event};
 use crate::Outage;
 use crate::local::{Presence, Role};
@@ -46,10 +47,21 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
 
 /// Returns at `SIGTERM` or `SIGINT`. `joined` is called once it takes work.
 pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -> Result<()> {
-    let Some(_presence) = Presence::take(&location, Role::Agent, options.on_demand)? else {
-        return Ok(());
-    };
-    let premises = Premises::new(&location, &options.name);
+    match Presence::take(&location, Role::Agent, options.on_demand)? {
+        Some(_presence) => join(location, options, None, joined),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn join(
+    location: Location,
+    options: AgentOptions,
+    pilot: Option<Pilot>,
+    joined: impl FnOnce(),
+) -> Result<()> {
+    let mut premises = Premises::new(&location, &options.name);
+    pilot.iter().for_each(|pilot| premises.folder.clone_from(&pilot.folder));
+    let outpost = pilot.as_ref().map(|pilot| pilot.outpost.clone());
     let head = Outage::open(&location).and_then(|log| Outage::ride(|| log.head(Stream::Events)))?;
     let taken =
         format!("an agent named {:?} is running here already; give another --name", options.name);
@@ -60,7 +72,8 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
     // Before any thread that stays, as threads inherit it.
     let stop = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     stop.thread_block()?;
-    let offering = super::offer::Offering::new(&options)?;
+    let mut offering = super::offer::Offering::new(&options)?;
+    offering.offer.outpost.clone_from(&outpost);
     let log: Arc<dyn Log> = Outage::open(&location)?.into();
     let sensors =
         super::sensors::Sensors::start(log.clone(), &location, &options.name, &offering.offer)?;
@@ -116,7 +129,7 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         location: location.clone(),
         node: premises.node,
         policy: Policy {
-            node: options.name.clone(),
+            node: outpost.map_or_else(|| options.name.clone(), |outpost| outpost.cluster),
             allows_root: options.allow_root || location.is_embedded(),
             is_remote: false,
         },
@@ -141,11 +154,13 @@ pub fn serve(location: Location, options: AgentOptions, joined: impl FnOnce()) -
         offering,
         sensors,
         yielding,
+        pilot,
     };
     unstarted.into_iter().for_each(|key| agent.refuse(key, "its agent was restarted", true));
     agent.join();
     spawn("orders", move || orders.run(log))?;
     spawn("signals", move || _ = stop.wait().map(|_| _ = events.send(Event::Stop)))?;
+    agent.begin_waiting();
     joined();
     agent.run(&inbox).map(|()| agent.leave())
 }

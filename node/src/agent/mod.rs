@@ -9,6 +9,7 @@ mod ledger;
 mod obeying;
 mod offer;
 pub(crate) mod orders;
+mod pilot;
 mod room;
 mod sensors;
 mod yielding;
@@ -37,6 +38,7 @@ use ledger::{Change, Held, Ledger};
 pub(crate) use obeying::request;
 pub use offer::OfferOptions;
 use orders::Batch;
+pub use pilot::pilot;
 use room::Taken;
 
 /// Units that have waited this long for their slot go back to the managers, as others may be free.
@@ -74,6 +76,7 @@ struct Agent {
     offering: offer::Offering,
     sensors: sensors::Sensors,
     yielding: yielding::Yielding,
+    pilot: Option<pilot::Pilot>,
 }
 
 /// On its submitter's own machine, a unit that asked for no GPU sees those that the submitter did.
@@ -98,7 +101,7 @@ impl Agent {
         let mut reported = Instant::now();
         loop {
             let is_calm =
-                self.crew.hands.is_empty() && self.queues.is_empty() && !self.options.on_demand;
+                self.crew.hands.is_empty() && self.queues.is_empty() && !self.options.on_demand && self.pilot.is_none();
             let left = period.saturating_sub(reported.elapsed()).min(self.yielding.patience());
             let first = events.recv_timeout(if is_calm { left } else { left.min(TICK) }).ok();
             let is_tick = first.is_none();
@@ -114,6 +117,9 @@ impl Agent {
                     }
                     Event::Stop => return Ok(()),
                 }
+            }
+            if self.is_done() {
+                return Ok(());
             }
             self.dispatch()?;
             self.yielding.sweep(self.crew.supervisors())?;
@@ -177,13 +183,22 @@ impl Agent {
         }));
     }
 
-    /// Units that run go on, for the next agent to adopt.
+    /// Units that run go on, for the next agent to adopt. Those of a pilot are lost with its job.
     fn leave(&mut self) {
         self.give_back(|_, _| true, "its agent was stopped");
-        self.say(Body::NodeLeft { agent: self.ledger.book.agent });
+        if self.pilot.is_none() || (self.crew.running().next().is_none() && self.flush()) {
+            self.say(Body::NodeLeft { agent: self.ledger.book.agent });
+        } else {
+            self.say(Body::NodeDrained { drained: true });
+        }
+        self.flush();
+    }
+
+    /// Whether the log has all that was said.
+    fn flush(&self) -> bool {
         let (flush, flushed) = channel();
         let _ = self.errands.send(Errand::Flush(flush));
-        let _ = flushed.recv_timeout(LAST_WORDS);
+        flushed.recv_timeout(LAST_WORDS).is_ok()
     }
 
     fn refuse(&self, (job, unit): Key, cause: &str, again: bool) {

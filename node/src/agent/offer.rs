@@ -35,6 +35,37 @@ pub struct OfferOptions {
     pub data: Vec<PathBuf>,
 }
 
+impl OfferOptions {
+    /// For a pilot, which has its cluster's attributes and no GPU.
+    pub fn of_cluster(attributes: &Attributes) -> Self {
+        let mut options = Self { gpus: Some(0), ..Self::default() };
+        for (name, value) in attributes {
+            match name.to_ascii_lowercase().as_str() {
+                "site" => options.site = words(value).pop(),
+                "labels" => options.labels = words(value),
+                "software" => options.software = words(value),
+                _ => options.attributes.push((name.clone(), value.clone())),
+            }
+        }
+        options
+    }
+
+    /// Whether an agent could publish them.
+    pub fn check(&self) -> Result<()> {
+        offer(self, &gpus::Gpus::default()).map(drop)
+    }
+}
+
+fn words(value: &Attribute) -> Vec<String> {
+    match value {
+        Attribute::Text(text) => vec![text.clone()],
+        Attribute::List(items) => items.iter().flat_map(words).collect(),
+        Attribute::Bool(truth) => vec![truth.to_string()],
+        Attribute::Integer(number) => vec![number.to_string()],
+        Attribute::Real(number) => vec![number.to_string()],
+    }
+}
+
 pub(super) struct Offering {
     /// For `node_joined`.
     pub offer: Offer,

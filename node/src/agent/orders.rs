@@ -12,7 +12,7 @@ use xjob_schemas::{
 use xjob_store::{Error, Head, Location, Log, Position, Result};
 
 use super::Event;
-use super::accounts::Policy;
+use super::accounts::{Policy, own_pass};
 use crate::worker::wire::{Key, Start};
 use crate::{Outage, Roster};
 
@@ -79,6 +79,7 @@ impl Blobs {
         })?;
         let pass = match &blobs.0.user {
             None => policy.admit_trusted().map(|()| None),
+            Some(_) if log.user().is_some() => own_pass().map(|pass| Some(Arc::new(pass))),
             Some(user) => {
                 self.roster.catch_up(log)?;
                 policy.admit(&self.roster, user, launch).map(|pass| Some(Arc::new(pass)))

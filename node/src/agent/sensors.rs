@@ -46,8 +46,11 @@ impl Sensors {
             instruments: Instruments::new(node, offer, location.home().join("sensors")),
             readings: readings.clone(),
         };
-        let thread = std::thread::Builder::new().name("sensors".into());
-        thread.spawn(move || runner.run(&inbox)).context("cannot start a thread")?;
+        // A server shows its scripts to no user, and so to no pilot.
+        if location.server().is_none() {
+            let thread = std::thread::Builder::new().name("sensors".into());
+            thread.spawn(move || runner.run(&inbox)).context("cannot start a thread")?;
+        }
         Ok(Self { reports, readings })
     }
 

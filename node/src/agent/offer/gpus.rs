@@ -6,6 +6,7 @@ use xjob_schemas::MOST_GPUS;
 
 pub(super) const ORDER: &str = "CUDA_DEVICE_ORDER";
 
+#[derive(Default)]
 pub(super) struct Gpus {
     pub devices: Vec<String>,
     /// A number names one GPU only if all units count in one order.
