@@ -58,7 +58,8 @@ impl ClusterView {
         let Cluster { driver, open, cpus, gpus, queue, attributes, pilots, apps, .. } =
             std::mem::take(&mut self.settings);
         let rest = Cluster::default();
-        self.settings = Cluster { driver, open, cpus, gpus, queue, attributes, pilots, apps, ..rest };
+        self.settings =
+            Cluster { driver, open, cpus, gpus, queue, attributes, pilots, apps, ..rest };
         self.pilots.retain(|pilots| pilots.owner == user);
     }
 }
@@ -107,7 +108,9 @@ impl Service {
                 let node = cluster.nodes.get(name);
                 let (state, trouble) = self.cluster_state(name, &known.settings, node, report);
                 let (mut queued, mut running) = (0, 0);
-                for job in node.iter().flat_map(|node| node.holds.keys()).flat_map(|&id| cluster.job(id)) {
+                for job in
+                    node.iter().flat_map(|node| node.holds.keys()).flat_map(|&id| cluster.job(id))
+                {
                     let live = job.plan.iter().flat_map(|plan| &plan.live);
                     for (unit, _) in live.filter(|(_, placed)| placed.node == *name) {
                         *if job.units.contains_key(unit) { &mut running } else { &mut queued } += 1;
@@ -126,25 +129,33 @@ impl Service {
     }
 
     pub fn cluster(&self, name: &str) -> Result<ClusterView> {
-        Ok(self.clusters()?.into_iter().find(|view| view.name == name).ok_or_else(|| unknown(name))?)
+        Ok(self
+            .clusters()?
+            .into_iter()
+            .find(|view| view.name == name)
+            .ok_or_else(|| unknown(name))?)
     }
 
     /// Adds it, or replaces its settings.
     pub fn set_cluster(&self, name: &str, mut settings: Cluster) -> Result<ClusterView> {
         valid(check::name(name).and_then(|()| check::settings(&settings)))?;
-        if let Some(view) = self.remotely("PUT", &format!("/v1/clusters/{name}"), Some(&settings))? {
+        if let Some(view) =
+            self.remotely("PUT", &format!("/v1/clusters/{name}"), Some(&settings))?
+        {
             return Ok(view);
         }
         let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
         self.with_replica(|Replica { cluster, .. }| {
-            let is_agent = cluster.nodes.get(name).map_or(self.is_local() && name == host, |node| {
-                node.spec.offer.outpost.as_ref().is_none_or(|outpost| outpost.cluster != name)
-            });
+            let is_agent =
+                cluster.nodes.get(name).map_or(self.is_local() && name == host, |node| {
+                    node.spec.offer.outpost.as_ref().is_none_or(|outpost| outpost.cluster != name)
+                });
             let taken = format!("a node is named {name}; give the cluster another name");
             ensure!(!is_agent, Error::refused(409, taken));
             let others = cluster.outposts.clusters.iter();
             ensure!(
-                others.filter(|(other, known)| *other != name && !known.removed).count() < MOST_CLUSTERS,
+                others.filter(|(other, known)| *other != name && !known.removed).count()
+                    < MOST_CLUSTERS,
                 Error::refused(409, "there can be at most 100 clusters")
             );
             Ok(())
@@ -169,7 +180,8 @@ impl Service {
     }
 
     fn change_cluster(&self, name: &str, cluster: Option<Box<Cluster>>) -> Result<()> {
-        let body = Body::DirectoryChanged(DirectoryChange::ClusterSet { name: name.into(), cluster });
+        let body =
+            Body::DirectoryChanged(DirectoryChange::ClusterSet { name: name.into(), cluster });
         let message = Message::lone(JobId::DIRECTORY, 0, fastrand::u64(1..), now(), body);
         Outage::ride(|| self.log().append(&[Record::from(&message)]))?;
         self.wake()

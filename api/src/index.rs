@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde_bytes::ByteBuf;
 use xjob_aggregator::{JobState, SNAPSHOT_VERSION};
 use xjob_client::Server;
-use xjob_schemas::JobId;
+use xjob_schemas::{JobId, PILOT_TAG};
 use xjob_store::{Call, Position, Selection};
 
 /// The most that a server gives at once.
@@ -43,6 +43,20 @@ impl Index for Server {
     }
 }
 
+/// Not a pilot, which xjob has submitted for its owner.
+fn last(index: &dyn Index, mut selection: Selection) -> Result<Option<JobState>> {
+    let is_pilot = |job: &JobState| job.spec.as_ref().is_some_and(|spec| spec.tags == [PILOT_TAG]);
+    selection.limit = Some(1);
+    loop {
+        let (page, _) = index.select(selection.clone())?;
+        let Some(oldest) = page.last() else { return Ok(None) };
+        (selection.before, selection.limit) = (Some((oldest.created, oldest.id)), Some(PAGE_JOBS));
+        if let Some(job) = page.into_iter().find(|job| !is_pilot(job)) {
+            return Ok(Some(job));
+        }
+    }
+}
+
 /// `last`, an id, the newest job of a name, or a prefix of one id, tried in that order.
 /// Of a `user`, `last` is their own, and their own job of a name comes before anyone else's.
 pub(crate) fn find(index: &dyn Index, text: &str, user: Option<&str>) -> Result<Option<JobState>> {
@@ -57,7 +71,7 @@ pub(crate) fn find(index: &dyn Index, text: &str, user: Option<&str>) -> Result<
     };
     let own = Selection { owner: user.map(String::from), ..Selection::default() };
     if text == "last" {
-        return newest(own);
+        return last(index, own);
     }
     let named = Selection { name: Some(text.into()), ..own };
     let tries = [

@@ -64,7 +64,12 @@ impl Service {
             }
             None => setback.cause.clone(),
         };
-        Ok(PilotFailures { count: setback.count, job: setback.job, cause, next_try: time(setback.over()) })
+        Ok(PilotFailures {
+            count: setback.count,
+            job: setback.job,
+            cause,
+            next_try: time(setback.over()),
+        })
     }
 
     /// The cluster that a manager has submitted this job to as a pilot, while it is open.

@@ -44,12 +44,17 @@ impl Gateways {
             let pause = match last {
                 _ if !(is_ours && is_needed) => continue,
                 Some(last) if last.started.elapsed() < last.pause => continue,
-                Some(last) if last.started.elapsed() < 2 * LAST_PAUSE => LAST_PAUSE.min(2 * last.pause),
+                Some(last) if last.started.elapsed() < 2 * LAST_PAUSE => {
+                    LAST_PAUSE.min(2 * last.pause)
+                }
                 _ => FIRST_PAUSE,
             };
-            let child = local::start_gateway(location, name, on_demand, allows_root)
-                .inspect_err(|error| warn(format_args!("cannot start the gateway of {name}: {error}")));
-            let gateway = Gateway { child: child.ok(), started: Instant::now(), pause, allows_root };
+            let child =
+                local::start_gateway(location, name, on_demand, allows_root).inspect_err(|error| {
+                    warn(format_args!("cannot start the gateway of {name}: {error}"))
+                });
+            let gateway =
+                Gateway { child: child.ok(), started: Instant::now(), pause, allows_root };
             self.0.insert(name.clone(), gateway);
         }
     }

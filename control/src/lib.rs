@@ -13,6 +13,7 @@ mod gateways;
 mod lend;
 mod manager;
 mod nats_server;
+mod pilots;
 mod place;
 mod policy;
 mod replica;
@@ -23,7 +24,10 @@ mod turns;
 mod why;
 
 pub use ad::NodeAd;
-pub use cluster::{Account, Accounts, BatchCluster, Claim, Cluster, Fleet, Hold, Node, Outposts, Pilot, Reservations, Setback};
+pub use cluster::{
+    Account, Accounts, BatchCluster, Claim, Cluster, Fleet, Hold, Node, Outposts, Pilot,
+    Reservations, Setback,
+};
 pub use manager::{Manager, Options, Policy, Step};
 pub use nats_server::NatsServer;
 pub use replica::{Replica, reports};

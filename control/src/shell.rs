@@ -10,6 +10,7 @@ use xjob_schemas::{Filter, MILLISECOND, Message, Nanos, SECOND, Stream, Topic};
 use xjob_store::{Location, Log, Reader, Record};
 
 use crate::gateways::Gateways;
+use crate::pilots::Harbour;
 use crate::{Manager, Options, Replica, Step};
 
 /// How often the nodes' reports are read.
@@ -32,6 +33,7 @@ struct Shell<'a> {
     replica: Replica,
     manager: Manager,
     gateways: Gateways,
+    harbour: Harbour,
 }
 
 /// Returns only if `local`, once there is nothing to do. Outages of the log are waited out.
@@ -39,8 +41,16 @@ pub fn manage(location: &Location, options: Options, local: bool) -> Result<()> 
     let Some(presence) = Presence::take(location, Role::Manager, local)? else { return Ok(()) };
     let (clock, mut outage) = (Clock::start(), Outage::default());
     let manager = Manager::new(fastrand::u64(1..), options, clock.now());
-    let mut shell =
-        Shell { location, local, options, clock, replica: Replica::load(location), manager, gateways: Gateways::default() };
+    let mut shell = Shell {
+        location,
+        local,
+        options,
+        clock,
+        replica: Replica::load(location),
+        manager,
+        gateways: Gateways::default(),
+        harbour: Harbour::default(),
+    };
     let mut log = Outage::open(location)?;
     while let Err(error) = shell.serve(&*log, &mut outage) {
         anyhow::ensure!(!local || outage.is_brief(), error);
@@ -68,7 +78,7 @@ impl Shell<'_> {
         self.replica.brief(log, &mut self.manager, self.clock.now())?;
         let mut events = log.read(Filter::stream(Stream::Events), self.replica.cursor.last)?;
         let mut now = self.clock.now();
-        let (mut ticked, mut checked, mut busy) = (0, now, now);
+        let (mut ticked, mut tended, mut checked, mut busy) = (0, 0, now, now);
         self.manager.excuse(now);
         outage.end();
         loop {
@@ -95,6 +105,10 @@ impl Shell<'_> {
                 self.manager.excuse(now);
             }
             let until = self.step(log, now)?;
+            if until == Nanos::MAX && now - tended >= TICK {
+                tended = now;
+                self.harbour.tend(&self.replica.cluster, self.location, log, now)?;
+            }
             if until != Nanos::MAX || self.replica.cluster.has_work() {
                 busy = now;
             } else if self.local && now - busy > LINGER {

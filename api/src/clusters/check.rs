@@ -47,7 +47,10 @@ fn host(what: &str, host: Option<&str>) -> Checked {
 fn pilots(size: &Pilots, cluster: &Cluster) -> Checked {
     let Pilots { most, cpus, memory_bytes, time_limit_s, idle_s } = *size;
     require((1..=MOST_PILOTS).contains(&most), "a user can have from 1 to 1,000")?;
-    check_demand(Demand { cpus, memory_bytes, time_limit: time_limit_s.map(nanos), retries: 0 }, 1)?;
+    check_demand(
+        Demand { cpus, memory_bytes, time_limit: time_limit_s.map(nanos), retries: 0 },
+        1,
+    )?;
     require(time_limit_s.is_none_or(|limit| limit >= 5.0), "the time limit must be at least 5s")?;
     require(cluster.cpus.is_none_or(|all| cpus <= all), "one has more CPUs than the cluster")?;
     require(

@@ -87,7 +87,8 @@ fn changed(mut cluster: Cluster, args: ClusterArgs) -> Result<Cluster> {
     ] {
         set(field, new);
     }
-    for (field, new) in [(&mut cluster.ssh_flags, args.ssh_flags), (&mut cluster.flags, args.flags)] {
+    for (field, new) in [(&mut cluster.ssh_flags, args.ssh_flags), (&mut cluster.flags, args.flags)]
+    {
         if !new.is_empty() {
             *field = if new == ["none"] { Vec::new() } else { new };
         }
@@ -104,7 +105,9 @@ fn changed(mut cluster: Cluster, args: ClusterArgs) -> Result<Cluster> {
     }
     for (name, value) in args.attributes {
         cluster.attributes.retain(|other, _| !other.eq_ignore_ascii_case(&name));
-        cluster.attributes.extend((value != Attribute::Text(String::new())).then_some((name, value)));
+        cluster
+            .attributes
+            .extend((value != Attribute::Text(String::new())).then_some((name, value)));
     }
     for (app, name, value) in args.apps {
         let values = cluster.apps.entry(app).or_default();
@@ -143,11 +146,15 @@ fn drivers(name: Option<String>, json: bool, out: &mut dyn Write) -> Result<()> 
     let mut shipped = Driver::shipped().into_iter();
     let Some(name) = name else {
         let names: Vec<_> = shipped.map(|(name, _)| name.to_string()).collect();
-        return if json { print_json(out, &names) } else { Ok(writeln!(out, "{}", names.join("\n"))?) };
+        return if json {
+            print_json(out, &names)
+        } else {
+            Ok(writeln!(out, "{}", names.join("\n"))?)
+        };
     };
-    let (_, source) = shipped
-        .find(|(other, _)| **other == *name)
-        .with_context(|| format!("xjob ships no driver named {name:?}; see `xjob cluster drivers`"))?;
+    let (_, source) = shipped.find(|(other, _)| **other == *name).with_context(|| {
+        format!("xjob ships no driver named {name:?}; see `xjob cluster drivers`")
+    })?;
     if json {
         print_json(out, &json!({"name": name, "source": source}))
     } else {

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 use xjob_aggregator::{JobState, Plan, Reason, State};
 use xjob_schemas::{
-    Body, DirectoryChange, JobId, JobSubmitted, Message, Nanos, PILOT_TAG, Placement, Role, SECOND,
-    WriterId, pilot_node, stable_hash,
+    Body, DirectoryChange, JobId, JobSubmitted, Message, Nanos, Obstacle, PILOT_TAG, Placement,
+    Role, SECOND, WriterId, pilot_node, stable_hash,
 };
 
 use super::{Cluster, Node};
@@ -165,10 +165,16 @@ impl Cluster {
         }
     }
 
-    fn set_cluster(&mut self, name: &str, settings: Option<&xjob_schemas::Cluster>, salt: WriterId) {
+    fn set_cluster(
+        &mut self,
+        name: &str,
+        settings: Option<&xjob_schemas::Cluster>,
+        salt: WriterId,
+    ) {
         let Outposts { clusters, leaving, .. } = &mut self.outposts;
-        let cluster =
-            clusters.entry(name.into()).or_insert_with(|| BatchCluster { salt, ..Default::default() });
+        let cluster = clusters
+            .entry(name.into())
+            .or_insert_with(|| BatchCluster { salt, ..Default::default() });
         cluster.removed = settings.is_none();
         cluster.fleets.values_mut().for_each(|fleet| fleet.setback = None);
         super::include(leaving, name.into(), cluster.removed);
@@ -195,7 +201,9 @@ impl Cluster {
             return;
         }
         let (node, failure) = (pilot_node(name, id), failure(job, plan, self.time));
-        let was_needed = !plan.cancelled && self.queue.lines.contains_key(owner);
+        let lines = self.queue.lines.get(owner).into_iter().flat_map(BTreeMap::values);
+        let mut notes = lines.flat_map(|line| line.notes.keys().flatten());
+        let was_needed = !plan.cancelled && notes.any(|(obstacle, _)| *obstacle == Obstacle::Pilot);
         if let Some(known) = self.nodes.get_mut(&node) {
             known.drained = true;
             if is_over && !known.left {

@@ -4,7 +4,9 @@ use std::ffi::CString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use nix::unistd::{Gid, Uid, User, getegid, geteuid, getgrouplist, getgroups, setgid, setgroups, setuid};
+use nix::unistd::{
+    Gid, Uid, User, getegid, geteuid, getgrouplist, getgroups, setgid, setgroups, setuid,
+};
 use xjob_schemas::Launch;
 
 use crate::Roster;

@@ -100,8 +100,10 @@ impl Agent {
         let period = Duration::from_nanos(self.options.timeout as u64 / 10);
         let mut reported = Instant::now();
         loop {
-            let is_calm =
-                self.crew.hands.is_empty() && self.queues.is_empty() && !self.options.on_demand && self.pilot.is_none();
+            let is_calm = self.crew.hands.is_empty()
+                && self.queues.is_empty()
+                && !self.options.on_demand
+                && self.pilot.is_none();
             let left = period.saturating_sub(reported.elapsed()).min(self.yielding.patience());
             let first = events.recv_timeout(if is_calm { left } else { left.min(TICK) }).ok();
             let is_tick = first.is_none();

@@ -26,7 +26,8 @@ pub(super) struct Pilot {
 pub fn pilot(terms: PilotTerms) -> Result<()> {
     let PilotTerms { cluster, open, owner, attributes, size, host } = terms;
     let job = std::env::var("XJOB_JOB").ok().and_then(|job| job.parse::<JobId>().ok());
-    let name = pilot_node(&cluster, job.context("a pilot runs only as a job that xjob has submitted")?);
+    let name =
+        pilot_node(&cluster, job.context("a pilot runs only as a job that xjob has submitted")?);
     // A saved login would be the wrong way to a log that the job itself reaches directly.
     let has_token = std::env::var_os("XJOB_TOKEN").is_some();
     let location = if has_token { Location::from_env() } else { Location::of_whole_log() }?;

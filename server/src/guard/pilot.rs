@@ -87,7 +87,8 @@ impl Guard {
         }
         let job = &jobs[&message.job];
         let placed = job.plan.as_ref().and_then(|plan| plan.live.get(&unit));
-        match placed.map(|placed| &placed.node).or(job.units.get(&unit).map(|unit| &unit.spec.node)) {
+        match placed.map(|placed| &placed.node).or(job.units.get(&unit).map(|unit| &unit.spec.node))
+        {
             Some(node) if *node == pilot.name => Ok(true),
             None if has_it(job) => Ok(false),
             _ => forbidden("a pilot writes only for the units that were placed on it"),

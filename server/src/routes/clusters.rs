@@ -43,7 +43,11 @@ fn unknown_field(given: &Value, known: &Value) -> Option<String> {
     })
 }
 
-fn set_cluster(call: &Call, _: NoQuery, Json(settings): Json<Cluster>) -> Result<Json<ClusterView>> {
+fn set_cluster(
+    call: &Call,
+    _: NoQuery,
+    Json(settings): Json<Cluster>,
+) -> Result<Json<ClusterView>> {
     let Json(given) = Json::<Value>::read(call)?;
     if let Some(field) = unknown_field(&given, &serde_json::to_value(&settings)?) {
         return Err(refusal(400, format!("the body cannot be used: unknown field {field:?}")));
