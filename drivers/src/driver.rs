@@ -7,14 +7,15 @@ use std::time::Duration;
 use xjob_schemas::{Cluster, Dialect};
 
 use crate::format::{Format, matches};
-use crate::request::plain;
+use crate::request::{RANK, plain};
 use crate::template::{Command, Values};
 use crate::{Failure, Output, Request, Shell, Status, Ticket};
 
 macro_rules! shipped {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../systems/", $name, ".toml")))),*] };
 }
-const SHIPPED: &[(&str, &str)] = shipped!("slurm" "gridengine" "fork");
+const SHIPPED: &[(&str, &str)] =
+    shipped!("slurm" "gridengine" "pbs" "torque" "lsf" "htcondor" "loadleveler" "yarn" "fork");
 
 /// So that a list of them fits in one argument.
 const JOBS_IN_A_POLL: usize = 1000;
@@ -64,7 +65,7 @@ impl Driver {
 
     /// The variable that has a task's rank, from 0. None if it cannot start gangs.
     pub fn rank_variable(&self) -> Option<&str> {
-        self.0.gang.as_ref().map(|gang| gang.rank.as_str())
+        self.0.gang.as_ref().map(|gang| gang.rank.as_deref().unwrap_or(RANK))
     }
 
     /// How the names begin of the system's variables that a job should get.
@@ -129,26 +130,30 @@ impl Driver {
             let (ids, tags) = tickets.iter().map(|it| (it.id.clone(), it.tag.clone())).unzip();
             let values = Values::from([("ids", ids), ("tags", tags)]);
             let text = self.ask(shell, &self.0.status.command, &values)?;
-            let tags: BTreeMap<_, _> = tickets.iter().map(|it| (&*it.id, &*it.tag)).collect();
+            let known: BTreeMap<_, _> =
+                tickets.iter().flat_map(|it| [(&*it.id, it), (&*it.tag, it)]).collect();
             for record in self.0.status.records(&text) {
-                if let Some(id) = record.get("id")
-                    && tags.get(id).is_some_and(|tag| record.has("tag", tag))
-                {
-                    statuses.insert(id.to_owned(), record.status(&self.0.states));
+                let ticket = record.get("id").or(record.get("tag")).and_then(|key| known.get(key));
+                if let Some(ticket) = ticket.filter(|ticket| record.has("tag", &ticket.tag)) {
+                    statuses.insert(ticket.id.clone(), record.status(&self.0.states));
                 }
             }
         }
         Ok(statuses)
     }
 
-    /// None if the system does not remember it. It has an exit code where `status` may have none.
+    /// With an exit code where `status` may have none. None if the system does not remember it.
     pub fn history(&self, shell: &dyn Shell, ticket: &Ticket) -> Result<Option<Status>, Failure> {
-        first(&self.0.history, |query| {
+        let past = first(&self.0.history, |query| {
             let text = self.ask(shell, &query.command, &ticket.values())?;
             let mut records = query.records(&text).into_iter();
             let own = records.rfind(|it| it.has("id", &ticket.id) && it.has("tag", &ticket.tag));
             Ok(own.map(|record| record.status(&self.0.states)))
-        })
+        })?;
+        match past {
+            None => Ok(self.status(shell, std::slice::from_ref(ticket))?.remove(&ticket.id)),
+            past => Ok(past),
+        }
     }
 
     /// In the queue or the history. None only if each of them answered.

@@ -19,6 +19,9 @@ pub(crate) struct Format {
     pub timeout_s: Option<u16>,
     #[serde(default)]
     pub history_lag_s: u16,
+    /// It cannot give a job several nodes.
+    #[serde(default)]
+    pub one_node: bool,
     pub submit: Submit,
     pub gang: Option<Gang>,
     #[serde(default)]
@@ -53,7 +56,8 @@ pub(crate) struct Submit {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Gang {
     pub launch: Text,
-    pub rank: String,
+    /// With none, `launch` starts one task, and is run for each.
+    pub rank: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -97,6 +101,8 @@ pub(crate) struct States {
     preempted: Option<Pattern>,
     cancelled: Option<Pattern>,
     broken: Option<Pattern>,
+    /// For a system that gives no exit code if it was 0.
+    pub succeeded: Option<Pattern>,
     exited: Option<Pattern>,
     held: Option<Pattern>,
     suspended: Option<Pattern>,
@@ -112,6 +118,7 @@ impl States {
             (self.preempted.as_ref(), State::Ended(Cause::Preempted)),
             (self.cancelled.as_ref(), State::Ended(Cause::Cancelled)),
             (self.broken.as_ref(), State::Ended(Cause::Broken)),
+            (self.succeeded.as_ref(), State::Ended(Cause::Exit)),
             (self.exited.as_ref(), State::Ended(Cause::Exit)),
             (self.held.as_ref(), State::Held),
             (self.suspended.as_ref(), State::Suspended),
@@ -198,7 +205,9 @@ impl Format {
                 groups(&format!("{key}.patterns"), &query.patterns, needed)
             })
         };
-        queries("status", std::slice::from_ref(&self.status), &["ids", "tags"], &["id", "state"])?;
+        queries("status", std::slice::from_ref(&self.status), &["ids", "tags"], &["state"])?;
+        let names = |name| groups("status.patterns", &self.status.patterns, &[name]);
+        names("tag").or(names("id"))?;
         queries("history", &self.history, &one, &["state"])?;
         queries("find", &self.find, &["tag", "folder"], &["id"])?;
         known("cancel.command", self.cancel.command.names(), &one)?;

@@ -56,6 +56,7 @@ pub enum State {
     Held,
     Running,
     Suspended,
+    /// With any cause but `Exit`, some systems keep it in the queue until it is cancelled.
     Ended(Cause),
 }
 
@@ -69,7 +70,7 @@ pub enum Cause {
     Cancelled,
     NodeFailure,
     Preempted,
-    /// The system could not start it. Some keep such a job in the queue until it is cancelled.
+    /// The system could not start it.
     Broken,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::format::{Query, States};
+use crate::format::{Query, States, matches};
 use crate::{State, Status};
 
 /// The named groups that matched.
@@ -58,6 +58,7 @@ impl<'a> Record<'a> {
         let number = |name| self.get(name).filter(|_| ended)?.parse::<i32>().ok();
         let signal = number("signal").filter(|&signal| signal > 0);
         let exit_code = number("code").filter(|&code| code >= 0 && signal.is_none());
+        let exit_code = exit_code.or(matches(states.succeeded.as_ref(), &detail).then_some(0));
         Status { state, detail, exit_code, signal }
     }
 }

@@ -7,6 +7,7 @@ use xjob_schemas::Dialect;
 use crate::format::{Format, matches};
 use crate::template::{Values, quoted};
 
+pub(crate) const RANK: &str = "XJOB_BATCH_RANK";
 const MAX_FLAG_BYTES: usize = 4096;
 const MAX_WORD_BYTES: usize = 200;
 
@@ -53,6 +54,15 @@ pub(crate) fn plain(what: &str, word: &str) -> Result<(), String> {
     }
 }
 
+/// Exits as the last of them that failed. A signal cuts a `wait` short.
+fn for_each_task(tasks: u32, launch: &str) -> String {
+    format!(
+        "trap : TERM\nexport {RANK}=0\npids= code=0\nwhile [ ${RANK} -lt {tasks} ]; do\n(\n{launch}) &\n\
+         pids=\"$pids $!\" {RANK}=$(({RANK} + 1))\ndone\nfor pid in $pids; do\n\
+         until wait $pid; do code=$?; kill -0 $pid 2> /dev/null || break; done\ndone\nexit $code\n"
+    )
+}
+
 impl Request {
     /// Where the batch system puts what the script and the system itself print.
     pub fn output(&self) -> String {
@@ -92,11 +102,11 @@ impl Request {
             ("memory_mb", megabytes),
             ("cpu_memory_mb", megabytes.map(|all| all.div_ceil(cpus))),
             ("node_memory_mb", megabytes.map(|each| each.saturating_mul(node_tasks))),
+            ("total_memory_mb", megabytes.map(|each| each.saturating_mul(tasks))),
             ("gpus", gpus),
             ("node_gpus", gpus.map(|each| each * node_tasks)),
             ("seconds", seconds),
             ("minutes", seconds.map(|seconds| seconds.div_ceil(60))),
-            ("milliseconds", seconds.map(|seconds| seconds.saturating_mul(1000))),
         ];
         let words = [
             ("tag", Some(self.tag.clone())),
@@ -107,6 +117,7 @@ impl Request {
             ("output", Some(self.output())),
             ("queue", self.queue.clone()),
             ("account", self.account.clone()),
+            ("if_parallel", (tasks > 1).then(String::new)),
             ("flags", None),
         ];
         let numbers = numbers.map(|(name, number)| (name, number.map(|it| it.to_string())));
@@ -119,6 +130,9 @@ impl Request {
         self.account.iter().try_for_each(|account| plain("account", account))?;
         if !self.folder.starts_with('/') || self.folder.contains(char::is_control) {
             return Err(format!("the folder {:.200?} is not a plain absolute path", self.folder));
+        }
+        if format.one_node && self.nodes > Some(1) {
+            return Err("this driver cannot ask for more than one node".into());
         }
         let meant = self.dialect.is_none() || self.dialect == format.dialect;
         let flags = [&self.cluster_flags[..], if meant { &self.flags } else { &[] }].concat();
@@ -155,7 +169,11 @@ impl Request {
             (None, true) => return Err("this driver cannot start the tasks of a gang".into()),
             (Some(gang), true) => {
                 values.insert("command", self.command.clone());
-                gang.launch.script(&values)?
+                match (&gang.rank, self.task_count()) {
+                    (Some(_), _) => gang.launch.script(&values)?,
+                    (None, 1) => format!("export {RANK}=0\nexec {}\n", quoted(&self.command)?),
+                    (None, tasks) => for_each_task(tasks, &gang.launch.script(&values)?),
+                }
             }
         };
         // The shell outlives the signal that ends the command, or the system would kill what is left at once.

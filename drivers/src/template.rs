@@ -28,17 +28,29 @@ fn slots(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.split("{{").skip(1).filter_map(|rest| rest.split_once("}}"))
 }
 
+/// In `{{:mem=|memory_mb|mb}}`, only these three go missing with the value.
+fn parts(slot: &str) -> (&str, &str, &str) {
+    match slot.split('|').collect::<Vec<_>>()[..] {
+        [before, name, after] => (before, name, after),
+        _ => ("", slot, ""),
+    }
+}
+
 fn fill(
     text: &str,
     values: &Values,
     write: impl Fn(&str, &[String]) -> Result<String, String>,
 ) -> Result<Option<String>, String> {
-    if slots(text).any(|(name, _)| values.get(name).is_none_or(Vec::is_empty)) {
+    let is_missing = |name| values.get(name).is_none_or(Vec::is_empty);
+    if slots(text).any(|(slot, _)| !slot.contains('|') && is_missing(slot)) {
         return Ok(None);
     }
     let mut filled = text.split("{{").next().unwrap_or_default().to_owned();
-    for (name, following) in slots(text) {
-        filled += &write(name, &values[name])?;
+    for (slot, following) in slots(text) {
+        let (before, name, after) = parts(slot);
+        if !is_missing(name) {
+            filled.extend([before, &write(name, &values[name])?, after]);
+        }
         filled += following;
     }
     Ok(Some(filled))
@@ -58,7 +70,7 @@ fn unescaped<'a>(name: &str, word: &'a str) -> Result<&'a str, String> {
 
 fn in_directive(name: &str, words: &[String]) -> Result<String, String> {
     let word = |word: &String| match unescaped(name, word)? {
-        word if word.is_empty() || word.contains(' ') => Ok(format!("\"{word}\"")),
+        word if word.contains(' ') => Ok(format!("\"{word}\"")),
         word => Ok(word.to_owned()),
     };
     Ok(words.iter().map(word).collect::<Result<Vec<_>, String>>()?.join(" "))
@@ -66,7 +78,7 @@ fn in_directive(name: &str, words: &[String]) -> Result<String, String> {
 
 impl Text {
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        slots(&self.0).map(|(name, _)| name)
+        slots(&self.0).map(|(slot, _)| parts(slot).1)
     }
 
     /// Values are quoted for the shell, or on a line that begins with `#` for the batch system.

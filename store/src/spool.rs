@@ -54,7 +54,7 @@ impl SpoolFolder {
         &self.0
     }
 
-    fn file(&self, SpoolName { job, unit, writer }: SpoolName) -> PathBuf {
+    pub fn file(&self, SpoolName { job, unit, writer }: SpoolName) -> PathBuf {
         self.0.join(format!("{job}.{unit}.{writer}.{EXTENSION}"))
     }
 
