@@ -22,8 +22,8 @@ pub struct Staging {
     pub user: String,
     /// The submitter's, if they have one.
     pub folder: Option<Bytes>,
+    /// It is made in the recipe's folder, if that has one.
     pub scratch: bool,
-    pub scratch_parent: Option<Bytes>,
     /// Only rank 0 runs the command. The others just get its files.
     pub once: bool,
     pub dialect: Option<Dialect>,
@@ -61,16 +61,13 @@ pub struct Passage {
     pub if_exists: Clash,
     /// Of an input that was stored: the pieces of a list of [`Item`]s; one for all ranks, or one for each.
     pub listings: Vec<Vec<BlobId>>,
+    /// Of an input that is among the outputs of these jobs.
+    pub jobs: Vec<JobId>,
 }
 
 impl Passage {
     pub fn listing(&self, rank: Rank) -> Option<&Vec<BlobId>> {
         self.listings.get(if self.listings.len() == 1 { 0 } else { rank as usize })
-    }
-
-    /// For `job:NAME/PATH`: the name, and the path, which may be empty.
-    pub fn earlier_job(&self) -> Option<(&str, &str)> {
-        self.from.strip_prefix("job:").map(|rest| rest.split_once('/').unwrap_or((rest, "")))
     }
 }
 
@@ -150,28 +147,16 @@ pub struct Returned {
     pub output: usize,
     /// With the placeholders replaced, for readers who do not have the recipe.
     pub passage: Passage,
-    /// Other units may have files of the same names.
+    /// Every task of an array has the same `from` and `to`.
     pub is_shared: bool,
+    pub is_missing: bool,
     pub items: Vec<Item>,
     pub problems: Vec<String>,
 }
 
-/// A job that another comes after, and what each of its ranks has last sent back.
-#[derive(Serialize, Deserialize)]
-pub struct Earlier {
-    pub job: JobId,
-    pub name: String,
-    pub sent: Vec<(UnitId, Staged)>,
-}
-
-impl Earlier {
-    pub fn file(job: JobId, unit: UnitId) -> String {
-        format!("{job}.{unit}.earlier")
-    }
-
-    pub fn is_called(&self, name: &str) -> bool {
-        self.name == name || self.job.to_string() == name
-    }
+/// Where a unit's depot has what an earlier job's ranks have sent back.
+pub fn staged_file(earlier: JobId, job: JobId, unit: UnitId) -> String {
+    format!("{earlier}.for.{job}.{unit}")
 }
 
 /// What a unit that cannot reach the log leaves in its depot, beside the blobs.
@@ -191,7 +176,9 @@ impl Deposit {
 #[derive(Serialize, Deserialize)]
 pub struct Cue {
     pub staging: Staging,
+    /// These two are from the recipe.
     pub program: Bytes,
+    pub user: Option<String>,
     /// The node's `XJOB_STAGE_*` variables, and its `SLURM_JOB_ID` and `PBS_JOBID`.
     pub node_variables: BTreeMap<String, Bytes>,
 }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xjob_schemas::{
-    BlobId, Body, Deposit, Earlier, Filter, Holder, Item, JobId, MOST_LISTING_PIECES, Message,
-    Nanos, Parcel, Rank, Recipe, Returned, Staged, Stream, Topic, UnitId,
+    BlobId, Body, Deposit, Filter, Holder, Item, JobId, MOST_LISTING_PIECES, Message,
+    Nanos, Parcel, Rank, Recipe, Returned, Staged, Stream, Topic, UnitId, staged_file,
 };
 
 use crate::secret::hash;
@@ -52,17 +52,16 @@ impl dyn Log + '_ {
         Ok(latest.into_values().collect())
     }
 
-    fn earlier(&self, job: JobId) -> Result<Vec<Earlier>> {
-        let submission = |job| -> Result<_> {
-            let filter = Filter::job(Stream::Events, job).about(Topic::Job);
-            let first = self.replay(filter, Position::START)?.next().transpose()?;
-            Ok(match first.map(|entry| Message::decode(&entry.payload)) {
-                Some(Ok(Message { body: Body::JobSubmitted(spec), .. })) => spec,
-                _ => Default::default(),
-            })
-        };
-        let each = |job| Ok(Earlier { job, name: submission(job)?.name, sent: self.staged(job)? });
-        submission(job)?.after.iter().map(|after| each(after.job)).collect()
+    /// The jobs that it comes after, which its owner had the right to read.
+    fn awaited(&self, job: JobId) -> Result<BTreeSet<JobId>> {
+        let filter = Filter::job(Stream::Events, job).about(Topic::Job);
+        let first = self.replay(filter, Position::START)?.next().transpose()?;
+        Ok(match first.map(|entry| Message::decode(&entry.payload)) {
+            Some(Ok(Message { body: Body::JobSubmitted(spec), .. })) => {
+                spec.after.iter().map(|after| after.job).collect()
+            }
+            _ => BTreeSet::new(),
+        })
     }
 
     fn piece(&self, id: &str, holder: &Holder) -> Result<Vec<u8>> {
@@ -86,8 +85,7 @@ impl dyn Log + '_ {
         rank: Rank,
         recipe: &Recipe,
     ) -> Result<Vec<String>> {
-        let (inputs, mut names) =
-            (recipe.staging.iter().flat_map(|all| &all.inputs), BTreeSet::new());
+        let (inputs, mut names) = (recipe.staging.iter().flat_map(|all| &all.inputs), BTreeSet::new());
         let mut add = |listing: &[BlobId], items: Vec<Item>, holder: &Holder| -> Result<()> {
             names.extend(listing.iter().take(MOST_LISTING_PIECES).cloned());
             for id in items.into_iter().flat_map(|item| item.content).flat_map(|file| file.pieces) {
@@ -101,11 +99,13 @@ impl dyn Log + '_ {
         for listing in inputs.clone().filter_map(|input| input.listing(rank)) {
             add(listing, self.listing(listing, &owner)?, &owner)?;
         }
-        let wanted: Vec<_> = inputs.filter_map(|input| Some(input.earlier_job()?.0)).collect();
-        let earlier = if wanted.is_empty() { Vec::new() } else { self.earlier(job)? };
-        for earlier in earlier.iter().filter(|job| wanted.iter().any(|name| job.is_called(name))) {
-            let holder = Holder::Job(earlier.job);
-            for (_, Staged { listing, .. }) in &earlier.sent {
+        let wanted: BTreeSet<_> = inputs.flat_map(|input| input.jobs.iter().copied()).collect();
+        if !wanted.is_empty() && !wanted.is_subset(&self.awaited(job)?) {
+            return Err(Error::refused(403, "it takes files of a job that it does not come after"));
+        }
+        for &earlier in &wanted {
+            let holder = Holder::Job(earlier);
+            for (_, Staged { listing, .. }) in &self.staged(earlier)? {
                 let returned = self.listing::<Returned>(listing, &holder)?.into_iter();
                 add(listing, returned.flat_map(|output| output.items).collect(), &holder)?;
             }
@@ -113,18 +113,14 @@ impl dyn Log + '_ {
         if let Some(other) = names.iter().find(|name| !is_id(name)) {
             return Err(Error::Blob(other.chars().take(64).collect()));
         }
-        Ok(names
-            .into_iter()
-            .chain((!wanted.is_empty()).then(|| Earlier::file(job, unit)))
-            .collect())
+        let lists = wanted.into_iter().map(|earlier| staged_file(earlier, job, unit));
+        Ok(names.into_iter().chain(lists).collect())
     }
 
     /// What a depot holds under that name.
     pub fn depot_file(&self, name: &str) -> Result<Vec<u8>> {
         match name.split_once('.').and_then(|(job, _)| job.parse().ok()) {
-            Some(job) => {
-                Ok(rmp_serde::to_vec_named(&self.earlier(job)?).expect("it can be encoded"))
-            }
+            Some(job) => Ok(rmp_serde::to_vec_named(&self.staged(job)?).expect("it can be encoded")),
             None => self.whole_blob(name),
         }
     }
@@ -154,12 +150,6 @@ impl dyn Log + '_ {
             self.put_blob(&id, &blob.ok_or_else(|| Error::Blob(id.chars().take(64).collect()))?)?;
         }
         let writer = xjob_schemas::stable_hash(&["deposit", &unit.to_string()]).max(1);
-        self.append(&[Record::from(&Message::lone(
-            job,
-            unit,
-            writer,
-            time,
-            Body::UnitStaged(staged),
-        ))])
+        self.append(&[Record::from(&Message::lone(job, unit, writer, time, Body::UnitStaged(staged)))])
     }
 }
