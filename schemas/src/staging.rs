@@ -24,6 +24,8 @@ pub struct Staging {
     pub folder: Option<Bytes>,
     /// It is made in the recipe's folder, if that has one.
     pub scratch: bool,
+    /// It was added to a job, and joins a unit of that in its scratch folder if one is on its node.
+    pub beside: bool,
     /// Only rank 0 runs the command. The others just get its files.
     pub once: bool,
     pub dialect: Option<Dialect>,
@@ -43,8 +45,14 @@ pub struct Staging {
 impl Staging {
     /// Whether the program may not exist until the unit has started.
     pub fn makes_files(&self) -> bool {
-        self.script.is_some()
+        self.beside
+            || self.script.is_some()
             || !(self.files.is_empty() && self.inputs.is_empty() && self.prologue.is_empty())
+    }
+
+    /// For a unit that is added to the job.
+    pub fn offshoot(&self) -> Option<Self> {
+        self.scratch.then(|| Self { scratch: true, beside: true, ..Self::default() })
     }
 
     pub fn returns_files(&self) -> bool {

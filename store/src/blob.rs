@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xjob_schemas::{
-    BlobId, Body, Deposit, Filter, Holder, Item, JobId, MOST_LISTING_PIECES, Message,
-    Nanos, Parcel, Rank, Recipe, Returned, Staged, Stream, Topic, UnitId, staged_file,
+    BlobId, Body, Deposit, Filter, Holder, Item, JobId, MOST_LISTING_PIECES, Message, Nanos,
+    Parcel, Rank, Recipe, Returned, Staged, Stream, Topic, UnitId, staged_file,
 };
 
 use crate::secret::hash;
@@ -85,7 +85,8 @@ impl dyn Log + '_ {
         rank: Rank,
         recipe: &Recipe,
     ) -> Result<Vec<String>> {
-        let (inputs, mut names) = (recipe.staging.iter().flat_map(|all| &all.inputs), BTreeSet::new());
+        let (inputs, mut names) =
+            (recipe.staging.iter().flat_map(|all| &all.inputs), BTreeSet::new());
         let mut add = |listing: &[BlobId], items: Vec<Item>, holder: &Holder| -> Result<()> {
             names.extend(listing.iter().take(MOST_LISTING_PIECES).cloned());
             for id in items.into_iter().flat_map(|item| item.content).flat_map(|file| file.pieces) {
@@ -120,7 +121,9 @@ impl dyn Log + '_ {
     /// What a depot holds under that name.
     pub fn depot_file(&self, name: &str) -> Result<Vec<u8>> {
         match name.split_once('.').and_then(|(job, _)| job.parse().ok()) {
-            Some(job) => Ok(rmp_serde::to_vec_named(&self.staged(job)?).expect("it can be encoded")),
+            Some(job) => {
+                Ok(rmp_serde::to_vec_named(&self.staged(job)?).expect("it can be encoded"))
+            }
             None => self.whole_blob(name),
         }
     }
@@ -150,6 +153,12 @@ impl dyn Log + '_ {
             self.put_blob(&id, &blob.ok_or_else(|| Error::Blob(id.chars().take(64).collect()))?)?;
         }
         let writer = xjob_schemas::stable_hash(&["deposit", &unit.to_string()]).max(1);
-        self.append(&[Record::from(&Message::lone(job, unit, writer, time, Body::UnitStaged(staged)))])
+        self.append(&[Record::from(&Message::lone(
+            job,
+            unit,
+            writer,
+            time,
+            Body::UnitStaged(staged),
+        ))])
     }
 }

@@ -73,8 +73,7 @@ impl<'a> Url<'a> {
             Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
             None => ("", rest),
         };
-        let is_unclear =
-            authority.contains(':') && !authority.contains('@') && whole.contains('@');
+        let is_unclear = authority.contains(':') && !authority.contains('@') && whole.contains('@');
         Self { scheme: scheme.to_ascii_lowercase(), authority, path, query, fragment, is_unclear }
     }
 

@@ -54,15 +54,24 @@ struct Tally {
 }
 
 impl Tally {
-    fn find(&mut self, from: &str, job: &JobSubmitted, folder: Option<&Path>) -> Result<Vec<Found>> {
+    fn find(
+        &mut self,
+        from: &str,
+        job: &JobSubmitted,
+        folder: Option<&Path>,
+    ) -> Result<Vec<Found>> {
         let Address::Path(from) = Address::of(from) else { return Ok(Vec::new()) };
         let folder = folder.context("over HTTP an input is an upload, a URL or a job's output")?;
         ensure!(!mentions(from, &["job", "node"]), "{{job}} and {{node}} are not known yet");
         let ranks = job.parts.iter().fold(job.main.count, |sum, part| sum + part.count);
         let ranks = if is_own(from) { ranks } else { 1 };
         self.listings += ranks as usize;
-        ensure!(self.listings <= MOST_LISTINGS, "all tasks together can have 10,000 inputs of their own");
-        let mut place = Place { name: job.name.clone(), user: job.owner.clone(), ..Place::default() };
+        ensure!(
+            self.listings <= MOST_LISTINGS,
+            "all tasks together can have 10,000 inputs of their own"
+        );
+        let mut place =
+            Place { name: job.name.clone(), user: job.owner.clone(), ..Place::default() };
         let each = |rank| {
             (place.rank, place.task) = (rank, job.array.as_ref().and_then(|array| array.of(rank)));
             let own = place.fill(from);
@@ -114,9 +123,13 @@ fn check_texts(spec: &Spec) -> Result<()> {
     );
     for (name, _) in files() {
         check_inside(name).context("cannot make a file")?;
-        ensure!(Path::new(name).file_name().is_some() && !name.ends_with('/'), "{name:?} is no file's name");
+        ensure!(
+            Path::new(name).file_name().is_some() && !name.ends_with('/'),
+            "{name:?} is no file's name"
+        );
     }
-    for (what, path) in [("stdin", &spec.stdin), ("stdout", &spec.stdout), ("stderr", &spec.stderr)] {
+    for (what, path) in [("stdin", &spec.stdin), ("stdout", &spec.stdout), ("stderr", &spec.stderr)]
+    {
         let check = |path: &String| match has_scratch(spec) && !path.starts_with('/') {
             true => check_inside(path),
             false => check_path(path),
@@ -144,7 +157,8 @@ fn check_url(url: &Url) -> Result<()> {
 fn check_input(Transfer { from, to, .. }: &Transfer) -> Result<()> {
     check_path(from)?;
     to.iter().try_for_each(|to| check_inside(to))?;
-    let is_named = to.as_deref().is_some_and(|to| !["", "."].contains(&to.rsplit('/').next().unwrap_or("")));
+    let is_named =
+        to.as_deref().is_some_and(|to| !["", "."].contains(&to.rsplit('/').next().unwrap_or("")));
     match Address::of(from) {
         Address::Upload(id) => {
             ensure!(is_digest(id), "that is not an upload's id");

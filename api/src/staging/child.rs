@@ -76,7 +76,8 @@ pub(super) fn redirect(
 ) -> Result<Vec<Echo>> {
     let (stdout, stderr) = (io::stdout(), io::stderr());
     let (mut echoes, mut first) = (Vec::new(), None::<File>);
-    for (number, (path, own)) in paths.into_iter().zip([stdout.as_fd(), stderr.as_fd()]).enumerate() {
+    for (number, (path, own)) in paths.into_iter().zip([stdout.as_fd(), stderr.as_fd()]).enumerate()
+    {
         let Some((path, is_shared)) = path else { continue };
         let mut open = |own: BorrowedFd| -> io::Result<File> {
             let identity = |about: fs::Metadata| (about.dev(), about.ino());
@@ -87,18 +88,30 @@ pub(super) fn redirect(
             }
             let _ = path.parent().map(fs::create_dir_all);
             let mut options = File::options();
-            let file = options.write(true).create(true).append(is_shared).truncate(!is_shared).open(&path)?;
+            let file = options
+                .write(true)
+                .create(true)
+                .append(is_shared)
+                .truncate(!is_shared)
+                .open(&path)?;
             if !is_shared
                 && file.metadata()?.is_file()
                 && let Ok(again) = File::open(&path)
             {
-                echoes.push(Echo { file: again.take(ECHOED_BYTES), own: own.try_clone_to_owned()?.into() });
+                echoes.push(Echo {
+                    file: again.take(ECHOED_BYTES),
+                    own: own.try_clone_to_owned()?.into(),
+                });
             }
             first = Some(file.try_clone()?);
             Ok(file)
         };
         let file = open(own).with_context(|| format!("cannot write {path:?}"))?;
-        if number == 0 { command.stdout(file) } else { command.stderr(file) };
+        if number == 0 {
+            command.stdout(file)
+        } else {
+            command.stderr(file)
+        };
     }
     Ok(echoes)
 }

@@ -75,9 +75,16 @@ impl Depot<'_> {
             .expecting(content.sha256.clone(), Some(content.bytes))
     }
 
-    pub(super) fn put_listing(&self, holder: &Holder, list: &impl Serialize) -> Result<Vec<BlobId>> {
+    pub(super) fn put_listing(
+        &self,
+        holder: &Holder,
+        list: &impl Serialize,
+    ) -> Result<Vec<BlobId>> {
         let bytes = rmp_serde::to_vec_named(list)?;
-        ensure!(bytes.len() <= MOST_LISTING_PIECES * PIECE_BYTES, "the list of files is over 60 MiB");
+        ensure!(
+            bytes.len() <= MOST_LISTING_PIECES * PIECE_BYTES,
+            "the list of files is over 60 MiB"
+        );
         bytes.chunks(PIECE_BYTES).map(|piece| self.put_piece(holder, piece)).collect()
     }
 
@@ -169,9 +176,9 @@ impl<R: Read> Read for Summed<R> {
             (_, Some(bytes)) if self.bytes > *bytes || is_over && self.bytes < *bytes => {
                 Err(io::Error::other(format!("it does not have the {bytes} bytes that it should")))
             }
-            (Some(sha256), _) if is_over && self.hex() != *sha256 => {
-                Err(io::Error::other(format!("its sha256 is {}, and not the one given", self.hex())))
-            }
+            (Some(sha256), _) if is_over && self.hex() != *sha256 => Err(io::Error::other(
+                format!("its sha256 is {}, and not the one given", self.hex()),
+            )),
             _ => Ok(length),
         }
     }

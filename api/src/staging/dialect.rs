@@ -38,10 +38,12 @@ pub(super) fn is_beyond_system(name: &str) -> bool {
 
 /// Those that describe one job, and so must not be inherited from the job that submitted this one.
 pub(super) fn is_of_a_job(name: &str) -> bool {
-    let slurm = "JOB ARRAY_ STEP SRUN_ MEM_PER_ CPU GPUS NTASKS NPROCS NNODES NODE TASK PROCID LOCALID";
+    let slurm =
+        "JOB ARRAY_ STEP SRUN_ MEM_PER_ CPU GPUS NTASKS NPROCS NNODES NODE TASK PROCID LOCALID";
     let pbs = "JOB ARRAY NODE NUM_ NP QUEUE ENVIRONMENT O_";
     let has = |prefix, starts: &str| {
-        name.strip_prefix(prefix).is_some_and(|rest: &str| starts.split(' ').any(|start| rest.starts_with(start)))
+        name.strip_prefix(prefix)
+            .is_some_and(|rest: &str| starts.split(' ').any(|start| rest.starts_with(start)))
     };
     has("SLURM_", slurm) || has("PBS_", pbs)
 }
@@ -108,7 +110,7 @@ pub(super) fn of_unit(
     hosts.iter().for_each(|host| nodes.extend((!nodes.contains(&&**host)).then_some(&**host)));
     let own = hosts.get(rank).unwrap_or(&hosts[0]);
     let tasks_on = |node: &str| hosts.iter().filter(|host| *host == node).count();
-    let each = |factor| {
+    let each = |factor: usize| {
         let counts = nodes.iter().map(|node| (tasks_on(node) * factor).to_string());
         text(Vec::from_iter(counts).join(","))
     };
@@ -117,7 +119,10 @@ pub(super) fn of_unit(
         Dialect::Slurm => (
             "SLURM_SUBMIT_DIR",
             vec![
-                ("SLURM_JOB_ID SLURM_JOBID", task.map(|task| format!("{job}_{task}")).or(text(job))),
+                (
+                    "SLURM_JOB_ID SLURM_JOBID",
+                    task.map(|task| format!("{job}_{task}")).or(text(job)),
+                ),
                 ("SLURM_ARRAY_JOB_ID", task.and(text(job))),
                 ("SLURM_ARRAY_TASK_ID", task.and_then(text)),
                 ("SLURM_JOB_NODELIST SLURM_NODELIST", text(nodes.join(","))),
@@ -128,8 +133,14 @@ pub(super) fn of_unit(
                 ("SLURMD_NODENAME", text(own)),
                 ("SLURM_NODEID", node_number),
                 ("SLURM_PROCID", text(rank)),
-                ("SLURM_LOCALID", text(hosts.iter().take(rank).filter(|host| *host == own).count())),
-                ("SLURM_RESTART_COUNT", number("XJOB_ATTEMPT").filter(|&n| n > 1).and_then(|n| text(n - 1))),
+                (
+                    "SLURM_LOCALID",
+                    text(hosts.iter().take(rank).filter(|host| *host == own).count()),
+                ),
+                (
+                    "SLURM_RESTART_COUNT",
+                    number("XJOB_ATTEMPT").filter(|&n| n > 1).and_then(|n| text(n - 1)),
+                ),
             ],
         ),
         Dialect::Pbs => {

@@ -56,7 +56,9 @@ impl Download {
 
     pub fn write(&self, service: &Service, sink: &mut dyn Write) -> io::Result<()> {
         let (depot, holder) = (Depot::Log(service.log()), Holder::Job(self.job));
-        self.parts.iter().try_for_each(|part| io::copy(&mut depot.open(&holder, part), sink).map(drop))
+        self.parts
+            .iter()
+            .try_for_each(|part| io::copy(&mut depot.open(&holder, part), sink).map(drop))
     }
 }
 
@@ -92,12 +94,16 @@ impl Service {
 
     fn harvest(&self, job: &JobState, staging: Option<&Staging>, field: &Field) -> Result<Harvest> {
         let (job, mut sent) = (self.whole(job)?, self.log().staged(job.id)?);
-        let latest = job.units.iter().map(|(&unit, state)| (state.spec.task.or(state.spec.rank), unit));
+        let latest =
+            job.units.iter().map(|(&unit, state)| (state.spec.task.or(state.spec.rank), unit));
         let latest: BTreeMap<_, _> = latest.collect();
         sent.retain(|(unit, _)| {
-            job.units.get(unit).is_none_or(|state| latest[&state.spec.task.or(state.spec.rank)] == *unit)
+            job.units
+                .get(unit)
+                .is_none_or(|state| latest[&state.spec.task.or(state.spec.rank)] == *unit)
         });
-        let ranks: BTreeMap<_, _> = sent.iter().map(|(unit, staged)| (*unit, staged.rank)).collect();
+        let ranks: BTreeMap<_, _> =
+            sent.iter().map(|(unit, staged)| (*unit, staged.rank)).collect();
         let asked = |unit, output: usize| {
             let (staging, started) = (staging?, &job.units.get(&unit)?.spec);
             let place = Place {
@@ -112,9 +118,16 @@ impl Service {
         let asked = staging.map(|_| &asked as Asked);
         let mut harvest = Harvest::new(&Depot::Log(self.log()), job.id, &sent, asked, field)?;
         if staging.is_some_and(Staging::returns_files) {
-            let silent = latest.values().filter(|unit| !ranks.contains_key(unit)).map(|unit| &job.units[unit]);
-            for state in silent.filter(|state| state.ending.is_some() && state.spec.task.is_some()) {
-                harvest.complain(label(0, state.spec.task, true) + "it ended before it could send back its outputs");
+            let silent = latest
+                .values()
+                .filter(|unit| !ranks.contains_key(unit))
+                .map(|unit| &job.units[unit]);
+            for state in silent.filter(|state| state.ending.is_some() && state.spec.task.is_some())
+            {
+                harvest.complain(
+                    label(0, state.spec.task, true)
+                        + "it ended before it could send back its outputs",
+                );
             }
             if !job.status(now()).has_ended() {
                 harvest.complain("the job has not ended, so more may come".into());
@@ -133,7 +146,8 @@ impl Service {
     }
 
     pub fn output_file(&self, job: &JobState, path: &str) -> Result<Download> {
-        let crops = self.harvest(job, self.staging(job)?.as_ref(), &Field::Inside("".as_ref()))?.crops;
+        let crops =
+            self.harvest(job, self.staging(job)?.as_ref(), &Field::Inside("".as_ref()))?.crops;
         let own = crops.into_iter().filter(|crop| crop.spot.path().to_string_lossy() == path);
         let parts: Vec<_> = own.filter_map(|crop| crop.item.content).collect();
         let missing = || Error::refused(404, format!("job {} has no output of that path", job.id));
@@ -142,7 +156,12 @@ impl Service {
 
     /// Writes them below `folder`; or where the spec said, if that was submitted from this home;
     /// or else in a folder named by the job's id. Returns those that it wrote.
-    pub fn fetch(&self, job: &JobState, folder: Option<&Path>, progress: Progress) -> Result<Outputs> {
+    pub fn fetch(
+        &self,
+        job: &JobState,
+        folder: Option<&Path>,
+        progress: Progress,
+    ) -> Result<Outputs> {
         let (staging, by_id) = (self.staging(job)?, PathBuf::from(job.id.to_string()));
         let own = staging.as_ref().and_then(|staging| self.own_folder(staging));
         let field = match (folder, &own) {
@@ -152,16 +171,21 @@ impl Service {
         let Harvest { crops, problems } = self.harvest(job, staging.as_ref(), &field)?;
         let (depot, holder) = (Depot::Log(self.log()), Holder::Job(job.id));
         let total = crops.iter().flat_map(|crop| &crop.item.content).map(|file| file.bytes).sum();
-        let (mut outputs, mut done, mut failure) = (Outputs { files: Vec::new(), problems }, 0, None);
+        let (mut outputs, mut done, mut failure) =
+            (Outputs { files: Vec::new(), problems }, 0, None);
         let mut count = |bytes| {
             done += bytes;
             progress(done, total)
         };
-        for crop @ Crop { spot, item, clash, .. } in crops.iter().filter(|crop| !crop.spot.is_kept(crop.clash)) {
+        for crop @ Crop { spot, item, clash, .. } in
+            crops.iter().filter(|crop| !crop.spot.is_kept(crop.clash))
+        {
             let written = match &item.content {
-                Some(content) => {
-                    spot.write(&mut Counted(depot.open(&holder, content), &mut count), Some(item.mode), *clash)
-                }
+                Some(content) => spot.write(
+                    &mut Counted(depot.open(&holder, content), &mut count),
+                    Some(item.mode),
+                    *clash,
+                ),
                 None => spot.make_folder(item.mode),
             };
             match written {
@@ -169,7 +193,9 @@ impl Service {
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        let still_there = || format!("not all outputs of job {} were fetched, and the log still has them", job.id);
+        let still_there = || {
+            format!("not all outputs of job {} were fetched, and the log still has them", job.id)
+        };
         failure.map_or(Ok(outputs), Err).with_context(still_there)
     }
 }

@@ -72,9 +72,10 @@ impl Field<'_> {
             Self::Inside(folder) if stays_inside(&named) && !named.starts_with("~") => {
                 Spot::new(folder.into(), &named.join(rest))
             }
-            Self::Inside(folder) => {
-                Spot::new(folder.into(), &Path::new(named.file_name().unwrap_or_default()).join(rest))
-            }
+            Self::Inside(folder) => Spot::new(
+                folder.into(),
+                &Path::new(named.file_name().unwrap_or_default()).join(rest),
+            ),
         };
         spot.map(Some)
     }
@@ -92,7 +93,9 @@ impl Harvest {
 
     pub(super) fn complain(&mut self, problem: String) {
         match self.problems.len() {
-            ..PROBLEMS_NAMED => self.problems.push(problem[..problem.floor_char_boundary(1000)].into()),
+            ..PROBLEMS_NAMED => {
+                self.problems.push(problem[..problem.floor_char_boundary(1000)].into())
+            }
             PROBLEMS_NAMED => self.problems.push("and more".into()),
             _ => {}
         }
@@ -106,12 +109,15 @@ impl Harvest {
         asked: Option<Asked>,
         field: &Field,
     ) -> Result<Self> {
-        let (mut harvest, mut by_path, mut count) = (Self::default(), BTreeMap::<_, Vec<_>>::new(), 0);
+        let (mut harvest, mut by_path, mut count) =
+            (Self::default(), BTreeMap::<_, Vec<_>>::new(), 0);
         let mut missing = BTreeMap::new();
         for &(unit, Staged { rank, task, ref listing }) in sent {
             let (who, mut bytes) = (label(rank, task, sent.len() == 1), 0_u64);
             let listing = depot.listing::<Returned>(&Holder::Job(job), listing);
-            for returned in listing.with_context(|| format!("{who}cannot read what it sent back"))? {
+            for returned in
+                listing.with_context(|| format!("{who}cannot read what it sent back"))?
+            {
                 let Returned { output, passage, is_shared, is_missing, items, problems } = returned;
                 problems.iter().for_each(|problem| harvest.complain(format!("{who}{problem}")));
                 *missing.entry((task, shown(&passage.from))).or_insert(true) &= is_missing;
@@ -122,17 +128,22 @@ impl Harvest {
                     ensure!(count <= MOST_CROPS, "the job has sent back over 1,000,000 files");
                     ensure!(bytes <= MOST_BYTES, "{who}it has sent back over 64 GiB");
                     let (name, own) = (OsString::from(&item.path), passage.as_ref());
-                    let placed = own.context("it was not asked for").and_then(|own| Ok((own, field.spot(own, &item)?)));
+                    let placed = own
+                        .context("it was not asked for")
+                        .and_then(|own| Ok((own, field.spot(own, &item)?)));
                     match placed {
                         Ok((own, Some(spot))) => {
                             let is_shared = is_shared
                                 && is_named_outright(&own.from, name.as_ref())
                                 && Path::new(&name).iter().count() == 1;
-                            let crop = Crop { spot, item, clash: own.if_exists, rank, task, is_shared };
+                            let crop =
+                                Crop { spot, item, clash: own.if_exists, rank, task, is_shared };
                             by_path.entry(crop.spot.path()).or_default().push(crop);
                         }
                         Ok((_, None)) => {}
-                        Err(error) => harvest.complain(format!("{who}{name:?} is refused: {error}")),
+                        Err(error) => {
+                            harvest.complain(format!("{who}{name:?} is refused: {error}"))
+                        }
                     }
                 }
             }
@@ -152,8 +163,15 @@ impl Harvest {
         if files.iter().all(|crop| crop.clash == Clash::Append) {
             return self.crops.extend(files);
         }
-        files.dedup_by(|a, b| a.item.content == b.item.content && a.task == b.task && (a.task.is_some() || a.rank == b.rank));
-        if files.iter().all(|crop| crop.task.is_none() && crop.item.content == files[0].item.content) {
+        files.dedup_by(|a, b| {
+            a.item.content == b.item.content
+                && a.task == b.task
+                && (a.task.is_some() || a.rank == b.rank)
+        });
+        if files
+            .iter()
+            .all(|crop| crop.task.is_none() && crop.item.content == files[0].item.content)
+        {
             files.truncate(1);
         }
         let is_contested = files.iter().any(|crop| crop.is_shared || crop.rank != files[0].rank);
@@ -163,7 +181,10 @@ impl Harvest {
                 crop.spot.add_suffix(crop.task.unwrap_or(crop.rank));
             }
             if last.replace(crop.rank) == Some(crop.rank) {
-                self.complain(format!("two outputs are for {:?}, and only the first is used", crop.spot.path()));
+                self.complain(format!(
+                    "two outputs are for {:?}, and only the first is used",
+                    crop.spot.path()
+                ));
             } else {
                 self.crops.push(crop);
             }

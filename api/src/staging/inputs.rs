@@ -23,7 +23,8 @@ impl Unit {
         let Staging { inputs, files, .. } = &self.cue.staging;
         let each = |depot: Option<&Depot>| {
             inputs.iter().map(|input| self.place.passage(input)).try_for_each(|input| {
-                self.bring(&input, depot).with_context(|| format!("cannot stage in {}", shown(&input.from)))
+                self.bring(&input, depot)
+                    .with_context(|| format!("cannot stage in {}", shown(&input.from)))
             })
         };
         match inputs.iter().all(|input| matches!(Address::of(&input.from), Address::Url(_))) {
@@ -31,7 +32,10 @@ impl Unit {
             false => self.with_depot(|depot| each(Some(depot)))?,
         }
         for (name, text) in files {
-            let (spot, mode) = (Spot::new(self.folder.clone(), name.as_ref())?, text.starts_with("#!").then_some(0o755));
+            let (spot, mode) = (
+                Spot::new(self.folder.clone(), name.as_ref())?,
+                text.starts_with("#!").then_some(0o755),
+            );
             spot.write(&mut text.as_bytes(), self.mode_at(&spot, mode), Clash::Overwrite)?;
         }
         Ok(())
@@ -64,7 +68,13 @@ impl Unit {
         }
     }
 
-    fn unpack(&self, place: (&Spot, Clash), item: &Item, depot: &Depot, holder: &Holder) -> Result<()> {
+    fn unpack(
+        &self,
+        place: (&Spot, Clash),
+        item: &Item,
+        depot: &Depot,
+        holder: &Holder,
+    ) -> Result<()> {
         match &item.content {
             Some(content) => self.write(place, Some(item.mode), || Ok(depot.open(holder, content))),
             None => place.0.make_folder(item.mode),
@@ -92,13 +102,21 @@ impl Unit {
     fn take_over(&self, from: &str, input: &Passage, depot: &Depot) -> Result<()> {
         let mut taken = HashSet::new();
         for &job in &input.jobs {
-            let harvest = Harvest::in_folder(depot, job, &depot.staged(job, self.id)?, "".as_ref())?;
+            let harvest =
+                Harvest::in_folder(depot, job, &depot.staged(job, self.id)?, "".as_ref())?;
             let mut own = HashSet::new();
             for crop in &harvest.crops {
                 let Some(item) = item_for(from, &crop.spot.path()) else { continue };
                 let mut spot = self.spot(from, input, &item)?;
-                let clash = if crop.clash == Clash::Append && own.contains(&spot.path()) { crop.clash } else { input.if_exists };
-                if crop.item.content.is_some() && clash != Clash::Append && taken.contains(&spot.path()) {
+                let clash = if crop.clash == Clash::Append && own.contains(&spot.path()) {
+                    crop.clash
+                } else {
+                    input.if_exists
+                };
+                if crop.item.content.is_some()
+                    && clash != Clash::Append
+                    && taken.contains(&spot.path())
+                {
                     spot.add_suffix(job);
                 }
                 self.unpack((&spot, clash), &crop.item, depot, &Holder::Job(job))?;

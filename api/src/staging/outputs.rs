@@ -35,7 +35,8 @@ impl Unit {
     pub(super) fn check_outputs(&self) -> Result<()> {
         for url in self.cue.staging.outputs.iter().filter_map(url_of) {
             if url.scheme != "file" && !url.is_http() {
-                Helper::of(&url, &self.cue).with_context(|| format!("cannot stage out to {url}"))?;
+                Helper::of(&url, &self.cue)
+                    .with_context(|| format!("cannot stage out to {url}"))?;
             }
         }
         Ok(())
@@ -52,14 +53,20 @@ impl Unit {
             let mut all = Vec::new();
             for (output, asked) in outputs.iter().enumerate() {
                 let is_one_for_all = url_of(asked).is_some_and(|url| {
-                    let is_apart = asked.to.as_deref().is_some_and(is_own) || is_own(&asked.from) && url.path().ends_with('/');
+                    let is_apart = asked.to.as_deref().is_some_and(is_own)
+                        || is_own(&asked.from) && url.path().ends_with('/');
                     !is_apart && asked.if_exists != xjob_schemas::Clash::Append
                 });
                 if self.has_peers && self.place.rank > 0 && is_one_for_all {
                     continue;
                 }
                 let is_shared = self.place.task.is_some() && !is_own_passage(asked);
-                let mut returned = Returned { output, passage: self.place.passage(asked), is_shared, ..Returned::default() };
+                let mut returned = Returned {
+                    output,
+                    passage: self.place.passage(asked),
+                    is_shared,
+                    ..Returned::default()
+                };
                 let from = shown(&returned.passage.from);
                 if let Err(error) = self.send(&mut returned, depot, &mut room) {
                     returned.problems.push(format!("cannot stage out {from}: {error:#}"));
@@ -76,7 +83,8 @@ impl Unit {
                 all.push(returned);
             }
             let listing = depot.put_listing(&Holder::Job(self.id.0), &all)?;
-            depot.announce(self.id, Staged { rank: self.place.rank, task: self.place.task, listing })
+            depot
+                .announce(self.id, Staged { rank: self.place.rank, task: self.place.task, listing })
         };
         self.with_depot(send).context("cannot send the outputs back")?;
         ensure!(failures == 0, "{failures} of the job's outputs could not be sent");
@@ -89,14 +97,23 @@ impl Unit {
         let left_out = found.problems.iter().take(PROBLEMS_NAMED);
         returned.problems.extend(left_out.map(|problem| format!("{problem}, so it was left out")));
         match url_of(&returned.passage) {
-            Some(url) => self.upload(&found, &returned.passage, &url).with_context(|| url.to_string()),
+            Some(url) => {
+                self.upload(&found, &returned.passage, &url).with_context(|| url.to_string())
+            }
             None => self.store(&found, &mut returned.items, depot, room),
         }
     }
 
-    fn store(&self, found: &Found, items: &mut Vec<Item>, depot: &Depot, room: &mut Room) -> Result<()> {
+    fn store(
+        &self,
+        found: &Found,
+        items: &mut Vec<Item>,
+        depot: &Depot,
+        room: &mut Room,
+    ) -> Result<()> {
         let too_much = "a unit can send back 100,000 files and 64 GiB; send more to a URL";
-        let sizes = found.files.values().filter(|(_, about)| about.is_file()).map(|(_, about)| about.len());
+        let sizes =
+            found.files.values().filter(|(_, about)| about.is_file()).map(|(_, about)| about.len());
         ensure!(sizes.fold(0, u64::saturating_add) <= room.bytes, too_much);
         room.files = room.files.checked_sub(found.files.len()).context(too_much)?;
         for (name, (path, about)) in &found.files {
@@ -125,7 +142,8 @@ impl Unit {
                 }
             } else if about.is_file() {
                 let is_folder = url.path().is_empty() || url.path().ends_with('/');
-                let below: &Path = &if is_folder { name.clone() } else { target(from, None, name).1 };
+                let below: &Path =
+                    &if is_folder { name.clone() } else { target(from, None, name).1 };
                 match url.is_http() {
                     true => remote::put(url, below, path, *clash)?,
                     false => Helper::of(url, &self.cue)?.copy(path, url.below(below))?,

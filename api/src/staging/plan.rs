@@ -48,7 +48,11 @@ fn outputs(spec: &Spec) -> Vec<Passage> {
         let plain = PathBuf::from_iter(Path::new(path).iter().filter(|part| *part != "."));
         let is_sent = outputs.iter().any(|output| item_for(&output.from, &plain).is_some());
         if stays_inside(path) && !path.starts_with("~/") && !is_sent {
-            outputs.push(Passage { from: path.clone(), to: Some(path.clone()), ..Passage::default() });
+            outputs.push(Passage {
+                from: path.clone(),
+                to: Some(path.clone()),
+                ..Passage::default()
+            });
         }
     }
     outputs
@@ -94,8 +98,10 @@ impl Service {
     /// It exists if these outputs were asked for from this home. Whoever has a user's token, as
     /// their jobs do, can submit in their name, and must not choose where `fetch` writes.
     pub(super) fn receipt(&self, staging: &Staging) -> PathBuf {
-        let has_name = staging.outputs.iter().any(|output| format!("{output:?}").contains("{name}"));
-        let asked = (&staging.outputs, &staging.folder, has_name.then_some(&staging.name), &staging.user);
+        let has_name =
+            staging.outputs.iter().any(|output| format!("{output:?}").contains("{name}"));
+        let asked =
+            (&staging.outputs, &staging.folder, has_name.then_some(&staging.name), &staging.user);
         let bytes = rmp_serde::to_vec(&asked).expect("it can be encoded");
         self.location().home().join("outputs").join(secret::hash(&bytes))
     }
@@ -108,12 +114,14 @@ impl Service {
         Stored(stored): &mut Stored,
         progress: Progress,
     ) -> Result<Vec<Passage>> {
-        let (depot, holder, surveyed) = (Depot::Log(self.log()), self.holder(), survey(spec, job, folder)?);
+        let (depot, holder, surveyed) =
+            (Depot::Log(self.log()), self.holder(), survey(spec, job, folder)?);
         if stored.len() > MOST_FILES {
             stored.clear();
         }
         let files = surveyed.iter().flatten().flat_map(|found| found.files.values());
-        let new = files.filter(|(_, about)| about.is_file() && !stored.contains_key(&version(about)));
+        let new =
+            files.filter(|(_, about)| about.is_file() && !stored.contains_key(&version(about)));
         let sizes: HashMap<_, _> = new.map(|(_, about)| (version(about), about.len())).collect();
         let (mut done, total) = (0, sizes.values().sum::<u64>());
         let mut store = |path: &Path, about: &Metadata| -> Result<Content> {
@@ -134,7 +142,11 @@ impl Service {
             for found in each {
                 let items = found.files.iter().map(|(name, (path, about))| {
                     let content = about.is_file().then(|| store(path, about)).transpose();
-                    Ok(item(name, about, content.with_context(|| format!("cannot stage in {path:?}"))?))
+                    Ok(item(
+                        name,
+                        about,
+                        content.with_context(|| format!("cannot stage in {path:?}"))?,
+                    ))
                 });
                 let items = items.collect::<Result<Vec<_>>>()?;
                 input.listings.push(depot.put_listing(&holder, &items)?);

@@ -28,7 +28,8 @@ fn agent(url: &Url, redirects: u32) -> Agent {
     let is_near = host.is_ok_and(|host| xjob_client::is_loopback(host.host()));
     let mut config = Agent::config_builder();
     if url.scheme == "https" || redirects > 0 {
-        config = config.tls_config(TlsConfig::builder().root_certs(xjob_client::host_authorities()).build());
+        config = config
+            .tls_config(TlsConfig::builder().root_certs(xjob_client::host_authorities()).build());
     }
     let config = config
         .proxy(ureq::Proxy::try_from_env().filter(|_| !is_near))
@@ -105,7 +106,8 @@ impl Helper {
 
     /// They go in variables, which other accounts cannot read.
     pub(super) fn copy(&self, from: impl AsRef<OsStr>, to: impl AsRef<OsStr>) -> Result<()> {
-        let mut shell: Command = super::child::command(&["/bin/sh".into(), "-c".into(), self.script.clone()]);
+        let mut shell: Command =
+            super::child::command(&["/bin/sh".into(), "-c".into(), self.script.clone()]);
         shell.env("XJOB_FROM", from).env("XJOB_TO", to).stdin(Stdio::null());
         let status = shell.status().context("cannot start /bin/sh")?;
         ensure!(status.success(), "the command in {} ended with {status}", self.variable);

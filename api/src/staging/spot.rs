@@ -75,7 +75,12 @@ impl Spot {
     }
 
     /// Nothing changes unless all of `source` can be read. With no mode it gets the usual one.
-    pub(super) fn write(&self, source: &mut dyn Read, mode: Option<u32>, clash: Clash) -> Result<()> {
+    pub(super) fn write(
+        &self,
+        source: &mut dyn Read,
+        mode: Option<u32>,
+        clash: Clash,
+    ) -> Result<()> {
         let path = self.path();
         ensure!(path.is_symlink() || !path.is_dir(), "{path:?} is a folder; end `to` with a /");
         let folder = path.parent().context("it has no name")?;

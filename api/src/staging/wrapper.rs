@@ -71,6 +71,16 @@ fn noting(what: &str, exit: Exit) -> Exit {
     exit
 }
 
+/// Enters the folder of the job's first unit that is running on this node, if any.
+fn join_neighbour((job, unit): (JobId, UnitId), node: &str) -> Result<()> {
+    let job = Outage::ride_any(|| Service::open(Location::from_env()?)?.by_id(job))?;
+    let earlier = job.units.range(..unit).map(|(_, state)| state);
+    let near = earlier.filter(|state| state.ending.is_none() && state.spec.node == node);
+    let mut folders = near.filter_map(|state| state.spec.directory.as_ref());
+    folders.any(|folder| std::env::set_current_dir(folder).is_ok());
+    Ok(())
+}
+
 impl Unit {
     fn here(private: &Path) -> Result<Self> {
         let id = variable("XJOB_JOB").zip(variable("XJOB_UNIT"));
@@ -83,7 +93,11 @@ impl Unit {
             rank: variable("XJOB_RANK").unwrap_or(0),
             ..Place::of(&cue.staging)
         };
-        let has_peers = place.task.is_none() && variable("XJOB_RANKS") > Some(1) && !cue.staging.once;
+        let has_peers =
+            place.task.is_none() && variable("XJOB_RANKS") > Some(1) && !cue.staging.once;
+        if cue.staging.beside && std::env::var_os(DEPOT).is_none() {
+            join_neighbour(id, &place.node)?;
+        }
         let folder = std::env::current_dir().context("cannot tell which folder this is")?;
         Ok(Self { cue, id, place, has_peers, folder, private: private.into() })
     }
@@ -113,7 +127,12 @@ impl Unit {
     }
 
     /// `minder` outlives it, so that a late signal does not cut the outputs short.
-    fn run(&self, mut main: Command, variables: &Variables, minder: &mut Option<Minder>) -> Result<Exit> {
+    fn run(
+        &self,
+        mut main: Command,
+        variables: &Variables,
+        minder: &mut Option<Minder>,
+    ) -> Result<Exit> {
         let staging @ Staging { prologue, epilogue, .. } = &self.cue.staging;
         if !prologue.is_empty() {
             let mut prologue = command(prologue, variables);
@@ -126,7 +145,9 @@ impl Unit {
             }
         }
         if let Some(path) = staging.stdin.as_deref().map(|path| in_home(&self.place.fill(path))) {
-            main.stdin(File::open(&path).with_context(|| format!("cannot read {path:?} as stdin"))?);
+            main.stdin(
+                File::open(&path).with_context(|| format!("cannot read {path:?} as stdin"))?,
+            );
         }
         let paths = [&staging.stdout, &staging.stderr].map(|path| {
             let own = in_home(&self.place.fill(path.as_deref()?));
@@ -155,7 +176,8 @@ impl Unit {
         fs::write(&path, script)
             .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o700)))
             .with_context(|| format!("cannot write {path:?}"))?;
-        let each = |word: &OsString| if word == "{script}" { path.clone().into() } else { word.clone() };
+        let each =
+            |word: &OsString| if word == "{script}" { path.clone().into() } else { word.clone() };
         Ok(words.iter().map(each).collect())
     }
 
@@ -166,10 +188,12 @@ impl Unit {
         let Some(dialect) = staging.dialect else { return Ok(variables) };
         let is_real = self.is_in_batch_job(dialect);
         let inherited = std::env::vars_os().map(|(name, _)| name);
-        let stale = inherited.filter(|name| !is_real && dialect::is_of_a_job(&name.to_string_lossy()));
+        let stale =
+            inherited.filter(|name| !is_real && dialect::is_of_a_job(&name.to_string_lossy()));
         variables.extend(stale.map(|name| (name, None)));
         // Scripts go there to find their files.
-        let submitted_in = staging.folder.as_ref().map(|folder| PathBuf::from(OsString::from(folder)));
+        let submitted_in =
+            staging.folder.as_ref().map(|folder| PathBuf::from(OsString::from(folder)));
         let submitted_in = submitted_in.filter(|folder| !staging.scratch && folder.is_dir());
         let folders = (submitted_in.as_deref().unwrap_or(&self.folder), &*self.private);
         let of_unit = dialect::of_unit(dialect, &self.place, &self.hosts()?, folders)?;
@@ -184,7 +208,8 @@ impl Unit {
 
     /// And not just submitted from one, or in a pilot.
     fn is_in_batch_job(&self, dialect: Dialect) -> bool {
-        std::env::var_os(DEPOT).is_some() && self.cue.node_variables.contains_key(dialect::marks(dialect).0)
+        std::env::var_os(DEPOT).is_some()
+            && self.cue.node_variables.contains_key(dialect::marks(dialect).0)
     }
 
     /// Each rank's.

@@ -9,7 +9,8 @@ use xjob_store::Error;
 
 use super::{Draft, Origin};
 use crate::limits::{self, require, valid};
-use crate::{Progress, Service, staging};
+use crate::staging::{self, Stored, earlier_job};
+use crate::{Progress, Service};
 
 /// The jobs of a file that have been submitted, by the names that the file gives them.
 type Siblings = HashMap<String, Vec<JobId>>;
@@ -21,13 +22,25 @@ pub struct Jobs<'a> {
     pub origin: &'a Origin,
 }
 
-fn awaited(spec: &Spec) -> impl Iterator<Item = (&String, When)> {
+/// A job whose files it takes must succeed first, unless it says otherwise.
+fn awaited(spec: &Spec) -> Vec<(&str, When)> {
     let lists = [
         (&spec.after, When::Success),
         (&spec.after_failure, When::Failure),
         (&spec.after_any, When::Any),
     ];
-    lists.into_iter().flat_map(|(names, when)| names.iter().flatten().map(move |name| (name, when)))
+    let named = lists
+        .into_iter()
+        .flat_map(|(names, when)| names.iter().flatten().map(move |name| (name.as_str(), when)));
+    let mut all: Vec<_> = named.collect();
+    let mut seen: HashSet<_> = all.iter().map(|&(name, _)| name).collect();
+    let sources = spec.stage_in.iter().flatten().filter_map(|input| earlier_job(&input.from));
+    all.extend(
+        sources
+            .filter(|(name, _)| !name.is_empty() && seen.insert(name))
+            .map(|(name, _)| (name, When::Success)),
+    );
+    all
 }
 
 impl Jobs<'_> {
@@ -49,15 +62,32 @@ impl Jobs<'_> {
 }
 
 impl Service {
-    fn draft(&self, spec: &Spec, origin: &Origin, siblings: &Siblings) -> Result<Draft> {
-        let (mut draft, mut seen) = (Draft::new(spec, origin)?, HashSet::new());
+    /// With the jobs that each name among those it comes after stands for.
+    fn draft(
+        &self,
+        spec: &Spec,
+        origin: &Origin,
+        siblings: &Siblings,
+    ) -> Result<(Draft, Siblings)> {
+        let (mut draft, awaited) = (Draft::new(spec, origin)?, awaited(spec));
         let too_many = "a job can come after at most 10,000 others";
-        valid(require(awaited(spec).count() <= limits::MOST_AFTER, too_many))?;
+        valid(require(awaited.len() <= limits::MOST_AFTER, too_many))?;
+        let (mut seen, mut sources) = (HashSet::new(), Siblings::new());
+        for (name, _) in spec.stage_in.iter().flatten().filter_map(|input| earlier_job(&input.from))
+        {
+            if !name.is_empty() && !siblings.contains_key(name) && !sources.contains_key(name) {
+                sources.insert(name.into(), vec![self.find(&[name.into()])?[0].id]);
+            } else if let Some(ids) = siblings.get(name) {
+                sources.insert(name.into(), ids.clone());
+            }
+        }
+        let known = |name: &str| sources.get(name).or(siblings.get(name));
         for when in [When::Success, When::Failure, When::Any] {
-            let names = awaited(spec).filter(|(_, own)| *own == when).map(|(name, _)| name.clone());
-            let (near, far): (Vec<_>, Vec<_>) = names.partition(|name| siblings.contains_key(name));
+            let names =
+                awaited.iter().filter(|(_, own)| *own == when).map(|&(name, _)| name.to_owned());
+            let (near, far): (Vec<_>, Vec<_>) = names.partition(|name| known(name).is_some());
             let far = self.find(&far)?.into_iter().map(|job| job.id);
-            let ids = near.iter().flat_map(|name| &siblings[name]).copied().chain(far);
+            let ids = near.iter().filter_map(|name| known(name)).flatten().copied().chain(far);
             seen.clear();
             draft
                 .job
@@ -69,7 +99,7 @@ impl Service {
         }
         valid(limits::check_submission(&draft.job))?;
         self.check_clusters(&draft.job.main.wants.clusters)?;
-        Ok(draft)
+        Ok((draft, sources))
     }
 
     fn check_clusters(&self, _names: &[String]) -> Result<()> {
@@ -89,11 +119,13 @@ impl Service {
         jobs: &Jobs,
         missing: &mut dyn FnMut(anyhow::Error) -> Result<()>,
     ) -> Result<()> {
-        let mut siblings = Siblings::new();
+        let (mut siblings, owner) = (Siblings::new(), self.user());
         for (number, spec) in jobs.specs().enumerate() {
             let (name, spec) = spec?;
-            jobs.about(number, self.draft(&spec, jobs.origin, &siblings))?;
-            let staged = staging::check(&spec, jobs.origin.folder.as_deref());
+            let (Draft { mut job, .. }, _) =
+                jobs.about(number, self.draft(&spec, jobs.origin, &siblings))?;
+            job.owner.clone_from(&owner);
+            let staged = staging::check(&spec, &job, jobs.origin.folder.as_deref());
             jobs.about(number, staged).or_else(&mut *missing)?;
             let stand_in = JobId::of_job(number as u64);
             name.into_iter().for_each(|name| siblings.entry(name).or_default().push(stand_in));
@@ -113,12 +145,18 @@ impl Service {
             self.check_all(jobs, &mut Err)?;
         }
         let (mut siblings, folder) = (Siblings::new(), jobs.origin.folder.as_deref());
+        let (mut stored, owner) = (Stored::default(), self.user());
         for (number, spec) in jobs.specs().enumerate() {
             let ((name, spec), id) = (spec?, new_id(number)?);
             let mut submit = || {
-                let Draft { mut job, mut each } = self.draft(&spec, jobs.origin, &siblings)?;
-                staging::check(&spec, folder)?;
-                let staging = self.stage(&spec, folder, progress)?;
+                let (Draft { mut job, mut each }, sources) =
+                    self.draft(&spec, jobs.origin, &siblings)?;
+                job.owner.clone_from(&owner);
+                let mut staging = self.stage(&spec, &job, folder, &mut stored, progress)?;
+                for input in staging.iter_mut().flat_map(|staging| &mut staging.inputs) {
+                    let ids = earlier_job(&input.from).and_then(|(name, _)| sources.get(name));
+                    input.jobs = ids.cloned().unwrap_or_default();
+                }
                 each.iter_mut().for_each(|own| own.recipe.staging.clone_from(&staging));
                 let main = each.remove(0);
                 for (part, ingredients) in job.parts.iter_mut().zip(each) {

@@ -24,7 +24,7 @@ pub(crate) fn run(command: StagingCommands, out: &mut dyn Write) -> Result<i32> 
 }
 
 fn write(service: &Service, job: &JobState, folder: Option<&Path>) -> Result<Outputs> {
-    with_progress("fetching", |progress| service.fetch(job, folder, progress))
+    with_progress(|progress| service.fetch(job, folder, progress))
 }
 
 fn fetch(FetchArgs { job, to, list, json }: FetchArgs, out: &mut dyn Write) -> Result<i32> {
@@ -54,8 +54,12 @@ fn fetch(FetchArgs { job, to, list, json }: FetchArgs, out: &mut dyn Write) -> R
 /// For a job that has ended while its submitter waited.
 pub(crate) fn bring_back(service: &Service, job: &JobState) -> Result<()> {
     match service.awaits_outputs(job)? {
-        Some(true) => write(service, job, None)?.problems.iter().for_each(|problem| warn(safe(problem))),
-        Some(false) => warn(format_args!("it was submitted from elsewhere: see `xjob fetch {}`", job.id)),
+        Some(true) => {
+            write(service, job, None)?.problems.iter().for_each(|problem| warn(safe(problem)))
+        }
+        Some(false) => {
+            warn(format_args!("it was submitted from elsewhere: see `xjob fetch {}`", job.id))
+        }
         None => {}
     }
     Ok(())

@@ -94,9 +94,11 @@ impl Output for Attachment {
     /// If a piece cannot be read, the answer ends short of its length.
     fn respond(self, call: Arc<Call>) -> Result<Response> {
         let (Self(file, path), (sender, receiver)) = (self, mpsc::channel(BACKLOG));
-        let (ticket, length) = (call.hub().quotas.hold(Hold::Stream, &call.caller().name)?, file.bytes());
+        let (ticket, length) =
+            (call.hub().quotas.hold(Hold::Stream, &call.caller().name)?, file.bytes());
         std::thread::Builder::new().name("download".into()).spawn(move || {
-            let (_ticket, mut sink) = (ticket, BufWriter::with_capacity(FRAME_BYTES, Frames(sender)));
+            let (_ticket, mut sink) =
+                (ticket, BufWriter::with_capacity(FRAME_BYTES, Frames(sender)));
             match file.write(&call.service, &mut sink) {
                 Ok(()) => drop(sink.flush()),
                 Err(_) => drop(sink.into_parts()),
@@ -105,7 +107,8 @@ impl Output for Attachment {
         let frames = futures_util::stream::unfold(receiver, |mut receiver| async {
             Some((Ok(Frame::data(receiver.recv().await?)), receiver))
         });
-        let name = utf8_percent_encode(path.rsplit('/').next().unwrap_or_default(), NON_ALPHANUMERIC);
+        let name =
+            utf8_percent_encode(path.rsplit('/').next().unwrap_or_default(), NON_ALPHANUMERIC);
         let mut response = Response::new(StreamBody::new(frames).boxed_unsync());
         response.headers_mut().extend([
             (header::CONTENT_TYPE, BINARY.parse()?),
