@@ -12,7 +12,7 @@ const SYMBOLS: [&str; 34] = [
 const KEYWORDS: [&str; 6] = ["true", "false", "undefined", "error", "is", "isnt"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Token {
+pub enum Token {
     /// Its sign is a token of its own.
     Integer(u64),
     Real(f64),
@@ -38,7 +38,7 @@ pub(super) fn tokens(source: &str) -> Result<Vec<(Token, Range<usize>)>, SyntaxE
             tokens.push((Token::End, at..at));
             return Ok(tokens);
         } else {
-            let (token, length) = token(rest).map_err(fail)?;
+            let (token, length) = first_token(rest).map_err(fail)?;
             tokens.push((token, at..at + length));
             at += length;
         }
@@ -49,7 +49,8 @@ fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-fn token(rest: &str) -> Result<(Token, usize), &'static str> {
+/// With its length. The error is the cause.
+pub fn first_token(rest: &str) -> Result<(Token, usize), &'static str> {
     match rest.as_bytes() {
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => number(rest),
         [b'.', ..] => Ok((Token::Symbol("."), 1)),

@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::Ad;
+pub use lex::{Token, first_token};
 use tree::{Binary, Tree};
 pub use value::Value;
 
@@ -27,7 +28,12 @@ pub struct Expression {
 
 /// Shown as one line, with the line and the column.
 #[derive(Clone, Debug, PartialEq)]
-pub struct SyntaxError(String);
+pub struct SyntaxError {
+    /// In bytes.
+    pub at: usize,
+    pub cause: String,
+    place: String,
+}
 
 impl SyntaxError {
     fn new(source: &str, at: usize, what: impl fmt::Display) -> Self {
@@ -40,13 +46,14 @@ impl SyntaxError {
         let before: String = before.chars().skip(column.saturating_sub(SHOWN)).map(plain).collect();
         let after = after.lines().next().unwrap_or_default();
         let after: String = after.chars().take(SHOWN).map(plain).collect();
-        Self(format!("{what} at line {line}, column {column}: {before}[here]{after}"))
+        let place = format!("line {line}, column {column}: {before}[here]{after}");
+        Self { at, cause: what.to_string(), place }
     }
 }
 
 impl fmt::Display for SyntaxError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        write!(f, "{} at {}", self.cause, self.place)
     }
 }
 

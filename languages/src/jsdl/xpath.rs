@@ -38,7 +38,9 @@ pub(super) fn select(
     let id = match follow(nodes, within.clone(), bindings, path.trim_end_matches("/text()"))?[..] {
         [id] if id > 0 && nodes[id].children.iter().all(|&child| nodes[child].is_attribute) => id,
         [_] => {
-            return Err("matches an element that has others inside; only a text can be swept".into());
+            return Err(
+                "matches an element that has others inside; only a text can be swept".into()
+            );
         }
         [] => return Err("matches nothing in the `JobDescription`".into()),
         ref several => return Err(format!("matches {} nodes, and must match one", several.len())),
