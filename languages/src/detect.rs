@@ -134,10 +134,14 @@ fn is_jhipster(text: &str) -> bool {
 
 /// As TOML or JSDL, with a warning for each thing that the language cannot say. The error is the cause.
 pub fn write(jobs: &[Spec], language: Language) -> Result<(String, Vec<String>), String> {
-    match language {
-        _ if jobs.is_empty() => Err("there is no job to write".into()),
-        Language::Toml => Ok((native::write(jobs), Vec::new())),
-        Language::Jsdl => jsdl::write(jobs),
-        _ => Err("jobs can be written only as TOML or JSDL".into()),
+    let (text, mut warnings) = match language {
+        _ if jobs.is_empty() => return Err("there is no job to write".into()),
+        Language::Toml => (native::write(jobs), Vec::new()),
+        Language::Jsdl => jsdl::write(jobs)?,
+        _ => return Err("jobs can be written only as TOML or JSDL".into()),
+    };
+    if text.len() > FILE_BYTES {
+        warnings.push("it is larger than the 4 MiB that xjob reads".into());
     }
+    Ok((text, warnings))
 }

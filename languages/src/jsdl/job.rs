@@ -229,10 +229,16 @@ fn extended(spec: Spec, extension: Item) -> Result<Spec, Fault> {
         let field = fields.get_mut(name).filter(|_| name != "command");
         field.ok_or_else(|| extension.fault(&format!("cannot unset {}", quoted(name))))?.take();
     }
-    let spec =
-        serde_json::from_value(fields).map_err(|error| extension.fault(&error.to_string()))?;
-    let Some(keys) = extension.get("Keys") else { return Ok(spec) };
-    let own = native::fragment(&keys.exact())
-        .map_err(|error| keys.fault(&format!("has, at its {error}")))?;
-    Ok(own.or(spec))
+    if let Some(keys) = extension.get("Keys") {
+        let own = native::fragment(&keys.exact())
+            .map_err(|error| keys.fault(&format!("has, at its {error}")))?;
+        let command = if own.command.is_empty() { spec.command } else { own.command.clone() };
+        let own = serde_json::json!(Spec { command, ..own });
+        for (name, value) in
+            own.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
+        {
+            fields[name] = value.clone();
+        }
+    }
+    serde_json::from_value(fields).map_err(|error| extension.fault(&error.to_string()))
 }

@@ -1,5 +1,6 @@
 //! JSDL 1.0, with its POSIX, HPC profile, SPMD and parameter sweep extensions.
 
+mod element;
 mod function;
 mod job;
 mod reading;

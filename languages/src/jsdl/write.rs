@@ -2,7 +2,6 @@
 //! goes in an extension of ours.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fmt::Write;
 use std::sync::LazyLock;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -10,19 +9,11 @@ use regex_lite::Regex;
 use serde_json::{Map, Value};
 use xjob_schemas::Mpi;
 
-use super::XJOB;
+use super::element::{Element, NAMESPACES, branch, document, is_xml, leaf};
 use super::job::{ULIMITS, last_part};
 use super::sweep::MOST_PARAMETERS;
 use crate::{IfExists, Source, Spec, Transfer, native};
 
-const NAMESPACES: [(&str, &str); 6] = [
-    ("jsdl", "http://schemas.ggf.org/jsdl/2005/11/jsdl"),
-    ("posix", "http://schemas.ggf.org/jsdl/2005/11/jsdl-posix"),
-    ("spmd", "http://schemas.ogf.org/jsdl/2007/02/jsdl-spmd"),
-    ("xjob", XJOB),
-    ("sweep", "http://schemas.ogf.org/jsdl/2009/03/sweep"),
-    ("func", "http://schemas.ogf.org/jsdl/2009/03/sweep/functions"),
-];
 const IN_PATHS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'*');
 
@@ -31,22 +22,6 @@ static URL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"^[a-z][a-z0-9+.-]*:{host}([/?]([\w.~:@/?&=+,;*-]|%[0-9A-F]{{2}})*)?$"))
         .expect("it is a pattern")
 });
-
-#[derive(Clone, Default)]
-struct Element {
-    name: String,
-    attributes: Vec<(&'static str, String)>,
-    text: Option<String>,
-    children: Vec<Element>,
-}
-
-fn leaf(name: &str, text: impl ToString) -> Element {
-    Element { name: name.into(), text: Some(text.to_string()), ..Element::default() }
-}
-
-fn branch(name: &str, children: impl IntoIterator<Item = Element>) -> Element {
-    Element { name: name.into(), children: children.into_iter().collect(), ..Element::default() }
-}
 
 pub(crate) fn write(jobs: &[Spec]) -> Result<(String, Vec<String>), String> {
     let mut warnings = Vec::new();
@@ -261,40 +236,4 @@ fn columns<'a>(
         columns(&children, &format!("{path}/{name}[{position}]"), texts)?;
     }
     Some(())
-}
-
-fn document(children: impl IntoIterator<Item = Element>) -> String {
-    let mut body = String::new();
-    children.into_iter().for_each(|child| print(&child, 1, &mut body));
-    let used = NAMESPACES.iter().filter(|(prefix, _)| body.contains(&format!("<{prefix}:")));
-    let declarations: String =
-        used.map(|(prefix, uri)| format!("\n    xmlns:{prefix}=\"{uri}\"")).collect();
-    format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<jsdl:JobDefinition{declarations}>\n{body}</jsdl:JobDefinition>\n"
-    )
-}
-
-fn print(Element { name, attributes, text, children }: &Element, depth: usize, out: &mut String) {
-    let indent = "  ".repeat(depth);
-    let attributes: String =
-        attributes.iter().map(|(name, value)| format!(" {name}=\"{value}\"")).collect();
-    let _ = write!(out, "{indent}<{name}{attributes}");
-    let _ = match text {
-        Some(text) => writeln!(out, ">{}</{name}>", escaped(text)),
-        None if children.is_empty() => writeln!(out, "/>"),
-        None => {
-            out.push_str(">\n");
-            children.iter().for_each(|child| print(child, depth + 1, out));
-            writeln!(out, "{indent}</{name}>")
-        }
-    };
-}
-
-fn is_xml(c: char) -> bool {
-    matches!(c, '\t' | '\n' | '\r' | ' '..='\u{FFFD}' | '\u{10000}'..)
-}
-
-fn escaped(text: &str) -> String {
-    let text = text.replace(|c| !is_xml(c), "\u{FFFD}").replace('&', "&amp;");
-    text.replace('<', "&lt;").replace('>', "&gt;").replace('\r', "&#13;")
 }

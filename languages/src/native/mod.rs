@@ -29,10 +29,12 @@ pub(crate) fn recognises(text: &str) -> bool {
     })
 }
 
-/// It is TOML, and has one of our keys.
+/// It is TOML and no shell script, and has one of our keys.
 pub(crate) fn resembles(text: &str) -> bool {
     let is_ours = |key: &str| key == "job" || keys::find(JOB, key).is_some();
-    DeTable::parse(text).is_ok_and(|table| table.get_ref().keys().any(|key| is_ours(key.get_ref())))
+    text.contains(" = ")
+        && DeTable::parse(text)
+            .is_ok_and(|table| table.get_ref().keys().any(|key| is_ours(key.get_ref())))
 }
 
 pub(crate) fn read(source: &Source) -> Result<Document, Remark> {
