@@ -43,7 +43,7 @@ fn recover_one(spools: &SpoolFolder, name: SpoolName, log: &dyn Log) -> Result<(
     spools.remove(name)
 }
 
-fn claim_lost(log: &dyn Log, job: JobId, unit: UnitId, report: UnitEnded) -> Result<()> {
+pub(crate) fn claim_lost(log: &dyn Log, job: JobId, unit: UnitId, report: UnitEnded) -> Result<()> {
     let record = |report| {
         Record::from(&Message::lone(job, unit, fastrand::u64(1..), now(), Body::UnitLost(report)))
     };
@@ -98,7 +98,7 @@ pub(crate) fn real_uid(pid: u32) -> Option<u32> {
 }
 
 /// Those that the log has not heard of are known by the socket in their environment.
-fn kill_strays(job: JobId, unit: UnitId, account: Option<u32>) {
+pub(crate) fn kill_strays(job: JobId, unit: UnitId, account: Option<u32>) {
     let socket = socket_name(job, unit, 0);
     let mark = format!("{}={}", crate::SOCKET_VARIABLE, socket.trim_end_matches('0'));
     let is_stray = |pid: &u32| {

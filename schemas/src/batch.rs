@@ -30,4 +30,7 @@ pub struct Driven {
     pub id: Option<String>,
     /// For people, such as `PENDING (Priority)`.
     pub detail: String,
+    /// All that the batch system says of it, when it has begun to wait or has ended badly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub report: Option<String>,
 }

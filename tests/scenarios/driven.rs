@@ -1,1 +1,201 @@
-//! Frame.
+//! Jobs that a gateway drives through a batch system: here plain fork, and in `systems` the real ones.
+
+mod systems;
+
+use std::ops::Deref;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::site::{Daemon, Site, is_alive};
+use crate::world::{Log, World, column, list, on_every_log, processes, wait_for};
+
+/// The cluster `hpc`, whose shared folder is `shared`, with a gateway that the test starts.
+struct Hpc<'a> {
+    world: &'a World,
+    gateway: Daemon,
+}
+
+impl<'a> Hpc<'a> {
+    fn add(world: &'a World, flags: &str) -> Self {
+        let usual = "--gateway manual --folder $PWD/shared --poll 0.2s";
+        world.sh(&format!("mkdir -m 1777 shared && xjob cluster add hpc {usual} {flags}")).ok();
+        let gateway = Daemon::start(world, "xjob gateway hpc --allow-root");
+        world.sh("timeout 90 xjob nodes --wait 1").ok();
+        Self { world, gateway }
+    }
+
+    fn restart(&mut self) {
+        self.gateway = Daemon::start(self.world, "xjob gateway hpc --allow-root");
+    }
+
+    #[track_caller]
+    fn send(&self, arguments: &str) -> String {
+        self.submit(&format!("--cluster hpc {arguments}"))
+    }
+
+    /// The batch system's id, once the gateway says this of it.
+    fn until_said(&self, job: &str, words: &str) -> String {
+        wait_for(&format!("{job} to be {words:?} there"), || {
+            let batch = self.show(job)["batch"].take();
+            batch["state"].as_str().filter(|state| state.contains(words))?;
+            Some(batch["id"].as_str().unwrap_or_default().into())
+        })
+    }
+
+    /// Its state and reason.
+    fn ending(&self, job: &str) -> Value {
+        self.sh(&format!("timeout 90 xjob wait {job}"));
+        let job = self.show(job);
+        json!([job["state"], job["reason"]])
+    }
+
+    fn logs(&self, job: &str) -> String {
+        self.sh(&format!("xjob logs {job}")).ok().out
+    }
+
+    fn until_cleared(&self) {
+        wait_for("empty folders", || {
+            self.sh("find shared -mindepth 2").out.is_empty().then_some(())
+        });
+    }
+}
+
+impl Deref for Hpc<'_> {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        self.world
+    }
+}
+
+fn site(world: World) -> Site {
+    Site::new(world, "", &[])
+}
+
+/// It is seen and steered as any other while it runs.
+fn is_supervised(hpc: &Hpc) {
+    let script = "trap 'echo caught; exit 3' USR1; xjob metric set loss 9; echo $XJOB_NODE; gate never & wait";
+    std::fs::write(hpc.path("job.sh"), script).unwrap();
+    let job = hpc.send("--leftover kill -- sh job.sh");
+    hpc.last_when("its processes and its metric", |job| {
+        job["units"][0]["processes"].is_array()
+            && processes(job).iter().any(|process| process["name"] == "gate")
+            && job["metrics"]["loss"] != json!(null)
+    });
+    wait_for("its output", || (hpc.logs(&job) == "hpc\n").then_some(()));
+    hpc.sh(&format!("xjob suspend {job}")).ok();
+    hpc.until(&job, "state", "suspended");
+    hpc.sh(&format!("xjob resume {job}")).ok();
+    hpc.until(&job, "state", "running");
+    hpc.sh(&format!(
+        "xjob rule add {job} 'loss < 1 => signal USR1' && xjob metric set --job {job} loss 0"
+    ))
+    .ok();
+    assert_eq!(hpc.ending(&job), json!(["failed", "exit"]));
+    assert_eq!((&hpc.show(&job)["exit_code"], hpc.logs(&job)), (&json!(3), "hpc\ncaught\n".into()));
+}
+
+fn a_driven_job_is_like_any_other(world: World) {
+    let site = site(world);
+    let steps = r#"--before 'export STEP=before' --after "echo \$code >> $PWD/after""#;
+    let hpc = Hpc::add(&site, &format!("--driver fork {steps}"));
+    is_supervised(&hpc);
+    assert_eq!(hpc.sorted("after", 1), ["1"]);
+
+    let text = "a 'b' \"c\" $(touch d) `e` \\ {{tag}}\n#SBATCH --hold";
+    std::fs::write(hpc.path("text"), text).unwrap();
+    let job = hpc.send(r#"--env STEP=stale --env "OWN=$(cat text)" -- sh -c 'printf %s "$0$OWN$STEP"' "$(cat text)""#);
+    assert_eq!(
+        (hpc.ending(&job), hpc.logs(&job)),
+        (json!(["done", null]), format!("{text}{text}before"))
+    );
+
+    let (cancelled, late) = (hpc.send("gate never"), hpc.send("--time 0.3s gate never"));
+    hpc.until(&cancelled, "state", "running");
+    hpc.sh(&format!("xjob cancel {cancelled}")).ok();
+    assert_eq!(hpc.ending(&cancelled)[0], "cancelled");
+    assert_eq!(hpc.ending(&late), json!(["failed", "timeout"]));
+
+    let staged = "--stage-in text --stage-out copy -- sh -c 'cp text copy; [ $PWD != $HOME ]'";
+    hpc.sh(&format!("timeout 90 xjob submit --cluster hpc --wait {staged}")).ok();
+    assert_eq!(hpc.read("copy"), text);
+    let typed = hpc.sh("echo one | timeout 90 xjob submit --cluster hpc -i rev").ok();
+    assert_eq!(typed.out, "eno\n");
+    hpc.until_cleared();
+}
+
+on_every_log!(a_driven_job_is_like_any_other);
+
+#[test]
+fn no_ending_is_missed() {
+    let site = site(World::new(Log::JetStream));
+    let mut hpc = Hpc::add(&site, "--driver fork");
+    let start = |hpc: &Hpc, name: &str| {
+        let job = hpc.send(&format!(
+            "sh -c 'echo $$ $PPID > {name}.pids; gate {name}; seq 2000000; exit 4'"
+        ));
+        hpc.until(&job, "state", "running");
+        let pids = hpc.sorted(&format!("{name}.pids"), 1).remove(0);
+        let (own, supervisor) = pids.split_once(' ').unwrap();
+        (job, own.to_owned(), supervisor.to_owned())
+    };
+    for victim in ["supervisor", "carrier"] {
+        let (job, own, supervisor) = start(&hpc, victim);
+        let carrier = format!("$(cut -d' ' -f4 /proc/{supervisor}/stat)");
+        hpc.sh(&format!("kill -9 {}", if victim == "carrier" { carrier } else { supervisor })).ok();
+        assert_eq!(hpc.ending(&job), json!(["failed", "lost"]), "{victim}");
+        wait_for("its processes to go", || (!is_alive(&own)).then_some(()));
+    }
+
+    // Its output fills several spools.
+    let (job, _, supervisor) = start(&hpc, "unseen");
+    hpc.gateway.end(Signal::SIGKILL);
+    hpc.open("unseen");
+    wait_for("its end", || (!is_alive(&supervisor)).then_some(()));
+    let later = hpc.send("true");
+    hpc.restart();
+    assert_eq!(
+        (hpc.ending(&job), &hpc.show(&job)["exit_code"]),
+        (json!(["failed", "exit"]), &json!(4))
+    );
+    hpc.sh(&format!("xjob logs {job} > got; seq 2000000 | cmp - got")).ok();
+    assert_eq!(hpc.ending(&later)[0], "done");
+    hpc.until_cleared();
+}
+
+#[test]
+fn a_gateway_follows_its_cluster_and_a_failed_launch_goes_elsewhere() {
+    let site = site(World::new(Log::Embedded));
+    let mut hpc = Hpc::add(&site, "--driver fork --program /nowhere/xjob --attribute Speed=2");
+    hpc.sh("xjob gateway hpc").says(1, "is running here already");
+    hpc.sh("xjob gateway other").says(1, "there is no cluster");
+    let failed = hpc.sh("timeout 90 xjob submit --cluster hpc --wait true");
+    assert!(
+        failed.code == Some(126) && failed.err.contains("/nowhere/xjob: not found"),
+        "{}",
+        failed.err
+    );
+
+    hpc.sh(
+        "xjob cluster add spare --driver fork --folder $PWD/shared --poll 0.2s --attribute Speed=1",
+    )
+    .ok();
+    hpc.sh("timeout 90 xjob nodes --wait 2 && timeout 90 xjob submit --cluster any --rank Speed --wait true").ok();
+    assert_eq!(column(&hpc.events("unit_sent"), "cluster"), json!(["hpc", "spare"]));
+
+    hpc.sh("xjob cluster set hpc --program none --attribute Speed=3").ok();
+    let array = hpc.send("--require 'Speed == 3 && BatchSystem == \"fork\"' --array 1-4 true");
+    assert_eq!(hpc.ending(&array)[0], "done");
+    let gang = hpc.send("--nodes 3 -- sh -c 'echo $XJOB_RANK >> ranks; gate go'");
+    assert_eq!(hpc.sorted("ranks", 3), ["0", "1", "2"]);
+    assert_eq!(hpc.events("unit_sent").len(), 1);
+
+    hpc.sh("xjob cluster remove hpc").ok();
+    hpc.open("go");
+    assert_eq!(hpc.ending(&gang)[0], "done");
+    assert_eq!(list(&hpc.show(&gang)["units"]).len(), 3);
+    hpc.until_cleared();
+    wait_for("the gateway to leave", || hpc.sh("xjob gateway hpc").code.filter(|&code| code == 0));
+    assert_eq!(hpc.gateway.end(Signal::SIGCONT), Some(0));
+}

@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use xjob_schemas::{Body, Message, Slot, WriterId};
+use xjob_schemas::{Body, Message, Request, Slot, WriterId};
 use xjob_store::{Mask, Record, Spool};
 
 use super::wire::{self, Key, Status, Told};
@@ -50,6 +50,7 @@ pub(crate) struct Link {
     /// The unit may be over so soon that one word to the agent will do.
     pub hushed: bool,
     pub dropped: u64,
+    is_tethered: bool,
     progress: Arc<Progress>,
 }
 
@@ -66,6 +67,7 @@ impl Link {
             announced: 0,
             hushed: false,
             dropped: 0,
+            is_tethered: false,
             progress: Arc::default(),
         };
         link.listener.set_nonblocking(true)?;
@@ -176,8 +178,15 @@ impl Link {
             }
             Ok(Told::Request(key, ..))
                 if self.status.running.is_none_or(|(running, _)| running != key) => {}
+            Ok(Told::Tethered) => self.is_tethered = true,
             Ok(told) => return Some(told),
-            Err(_) => self.line = None,
+            Err(_) => {
+                self.line = None;
+                if let Some((key, _)) = self.status.running.filter(|_| self.is_tethered) {
+                    let kill = Request::Evict { signal: libc::SIGKILL, grace: 0 };
+                    return Some(Told::Request(key, None, kill));
+                }
+            }
         }
         self.announce();
         None

@@ -3,6 +3,7 @@
 
 mod link;
 mod prepared;
+mod staging;
 pub(crate) mod wire;
 
 use std::cell::RefCell;
@@ -20,7 +21,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, access};
 use xjob_collectors::Options;
 use xjob_expr::{Action, Rule};
-use xjob_schemas::{Body, Bytes, Environment, Recipe, Terms, WriterId};
+use xjob_schemas::{Body, Bytes, Environment, Recipe, Staging, Terms, WriterId};
 use xjob_store::{Location, Login, Mask, Spool};
 
 use crate::limits::Limits;
@@ -36,7 +37,7 @@ use wire::{Pass, Start};
 /// The C library never frees a variable's old value.
 const MOST_ENVIRONMENTS: u32 = 1000;
 /// A job that submits another must not pass on its own place.
-const OWN_VARIABLES: [&str; 3] = ["XJOB_TASK", "XJOB_LINE", "XJOB_STATSD"];
+const OWN_VARIABLES: [&str; 4] = ["XJOB_DEPOT", "XJOB_TASK", "XJOB_LINE", "XJOB_STATSD"];
 
 struct Worker {
     location: Location,
@@ -172,6 +173,8 @@ impl Worker {
             true => std::env::home_dir().unwrap_or_default(),
             false => PathBuf::from(OsString::from(&recipe.directory)),
         };
+        let stage = staging::Stage::set(recipe, attempt.rank)?;
+        let directory = stage.as_ref().and_then(staging::Stage::scratch).unwrap_or(directory);
         std::env::set_current_dir(&directory)
             .with_context(|| format!("cannot enter {directory:?} on {}", self.node))?;
         let argument = |word: &Bytes| {
@@ -183,9 +186,10 @@ impl Worker {
             .launcher
             .as_ref()
             .is_some_and(|own| !own.command.is_empty() && own.mpi != xjob_schemas::Mpi::Openmpi);
+        let is_made = recipe.staging.as_ref().is_some_and(Staging::makes_files);
         command
             .first()
-            .filter(|_| prepare && !is_argument)
+            .filter(|_| prepare && !is_argument && !is_made)
             .map_or(Ok(()), |program| crate::program::check(program))?;
         let run = plan(recipe, command, &rules)?;
         let numbers = [
@@ -206,7 +210,11 @@ impl Worker {
                 units: None,
             },
             owner: None,
-            wrapper: wrapper(recipe)?,
+            wrapper: stage
+                .iter()
+                .flat_map(staging::Stage::wrapper)
+                .chain(wrapper(recipe)?)
+                .collect(),
             node: self.node.clone(),
             attempt: attempt.number,
             task,

@@ -24,9 +24,11 @@ pub(crate) enum Told {
     Forwarded(u64),
     /// Whether the process that is held is now in a cgroup of its unit's.
     Enclosed(bool),
+    /// No other agent will come, so its unit is to be killed if the line closes.
+    Tethered,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Start {
     pub job: JobId,
     pub attempt: Attempt,
@@ -43,7 +45,7 @@ pub(crate) struct Start {
 }
 
 /// Who a job runs as, and how it and its supervisor reach the log.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Pass {
     pub account: Account,
     pub url: String,
@@ -80,7 +82,15 @@ pub(crate) struct Status {
     pub held: Option<u32>,
 }
 
-pub(crate) fn write(mut line: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+pub(crate) fn write(line: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    write_to(line, message)
+}
+
+pub(crate) fn read<T: DeserializeOwned>(line: &UnixStream, most_bytes: u32) -> io::Result<T> {
+    read_from(line, most_bytes)
+}
+
+pub(crate) fn write_to(mut line: impl Write, message: &impl Serialize) -> io::Result<()> {
     let mut frame = vec![0; 4];
     rmp_serde::encode::write_named(&mut frame, message).map_err(io::Error::other)?;
     let length = frame.len() as u32 - 4;
@@ -88,7 +98,10 @@ pub(crate) fn write(mut line: &UnixStream, message: &impl Serialize) -> io::Resu
     line.write_all(&frame)
 }
 
-pub(crate) fn read<T: DeserializeOwned>(mut line: &UnixStream, most_bytes: u32) -> io::Result<T> {
+pub(crate) fn read_from<T: DeserializeOwned>(
+    mut line: impl Read,
+    most_bytes: u32,
+) -> io::Result<T> {
     let mut length = [0; 4];
     line.read_exact(&mut length)?;
     let length = Some(u32::from_le_bytes(length)).filter(|&length| length <= most_bytes);
