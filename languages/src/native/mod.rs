@@ -121,7 +121,12 @@ fn spec(mut fields: Fields) -> Result<Spec, String> {
         _ if has_command => {}
         Some(script) => {
             let first = script.lines().next().and_then(|line| line.strip_prefix("#!"));
-            let words = first.unwrap_or("/bin/sh").split_whitespace().chain(["{script}"]);
+            let words = first
+                .unwrap_or("/bin/sh")
+                .trim()
+                .splitn(2, [' ', '\t'])
+                .map(str::trim)
+                .chain(["{script}"]);
             spec.command = words.map(String::from).collect();
         }
         None if spec.parts.is_some() => {}
