@@ -64,7 +64,7 @@ impl ClusterView {
     }
 }
 
-fn unknown(name: &str) -> Error {
+pub(crate) fn unknown(name: &str) -> Error {
     Error::refused(404, format!("no cluster is named {name:?}; see `xjob cluster list`"))
 }
 

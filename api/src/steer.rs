@@ -98,7 +98,7 @@ impl Service {
             wants: Default::default(),
             ..main.clone()
         };
-        let recipe = self.log().get(&main.recipe)?;
+        let recipe: Recipe = self.log().get(&main.recipe)?;
         Ok((
             part,
             Recipe {
@@ -108,6 +108,12 @@ impl Service {
                 lines: Vec::new(),
                 pattern_file: None,
                 statsd: None,
+                staging: recipe.staging.as_ref().and_then(xjob_schemas::Staging::offshoot),
+                batch: xjob_schemas::BatchRequest {
+                    nodes: None,
+                    tasks: None,
+                    ..recipe.batch.clone()
+                },
                 ..recipe
             },
         ))

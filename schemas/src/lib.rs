@@ -41,7 +41,9 @@ pub use event::{
 pub use id::{JobId, TaskId, UnitId, WriterId, stable_hash};
 pub use message::{Body, DecodeError, FORMAT_VERSION, Message};
 pub use metric::{Kind, Measure, Metric, MetricInfo, Values};
-pub use offer::{Attribute, Attributes, Holdings, MOST_GPUS, Offer, SUPPLIED, Wants, file_key};
+pub use offer::{
+    ANY_CLUSTER, Attribute, Attributes, Holdings, MOST_GPUS, Offer, SUPPLIED, Wants, file_key,
+};
 pub use parallel::*;
 pub use readings::{
     Checkpoint, Latest, LiveProcess, LiveThread, ProcessRecord, Readings, ThreadRecord,

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{is_default, stable_hash};
 
+/// What a job names all clusters by.
+pub const ANY_CLUSTER: &str = "any";
+
 /// A node's GPUs are the bits of one word.
 pub const MOST_GPUS: u32 = u64::BITS;
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use xjob_languages::{Document, Spec};
-use xjob_schemas::{After, JobId, When};
+use xjob_schemas::{ANY_CLUSTER, After, JobId, When};
 use xjob_store::Error;
 
 use super::{Draft, Origin};
@@ -68,6 +68,7 @@ impl Service {
         spec: &Spec,
         origin: &Origin,
         siblings: &Siblings,
+        clusters: &mut Option<Vec<String>>,
     ) -> Result<(Draft, Siblings)> {
         let (mut draft, awaited) = (Draft::new(spec, origin)?, awaited(spec));
         let too_many = "a job can come after at most 10,000 others";
@@ -98,11 +99,21 @@ impl Service {
             draft.job.manner.reservation = Some(self.usable(&self.reservation(name)?)?);
         }
         valid(limits::check_submission(&draft.job))?;
-        self.check_clusters(&draft.job.main.wants.clusters)?;
+        self.check_clusters(spec, clusters)?;
         Ok((draft, sources))
     }
 
-    fn check_clusters(&self, _names: &[String]) -> Result<()> {
+    /// `known` saves asking for each job of a file.
+    fn check_clusters(&self, spec: &Spec, known: &mut Option<Vec<String>>) -> Result<()> {
+        let Some(names) = spec.clusters.as_ref().filter(|names| !names.is_empty()) else {
+            return Ok(());
+        };
+        let all = known.take().map_or_else(|| self.cluster_names(), Ok)?;
+        let is_known =
+            |name: &String| all.contains(name) || (name == ANY_CLUSTER && !all.is_empty());
+        let missing = names.iter().find(|name| !is_known(name));
+        missing.map_or(Ok(()), |name| Err(crate::clusters::unknown(name)))?;
+        *known = Some(all);
         Ok(())
     }
 
@@ -119,11 +130,11 @@ impl Service {
         jobs: &Jobs,
         missing: &mut dyn FnMut(anyhow::Error) -> Result<()>,
     ) -> Result<()> {
-        let (mut siblings, owner) = (Siblings::new(), self.user());
+        let (mut siblings, mut clusters, owner) = (Siblings::new(), None, self.user());
         for (number, spec) in jobs.specs().enumerate() {
             let (name, spec) = spec?;
             let (Draft { mut job, .. }, _) =
-                jobs.about(number, self.draft(&spec, jobs.origin, &siblings))?;
+                jobs.about(number, self.draft(&spec, jobs.origin, &siblings, &mut clusters))?;
             job.owner.clone_from(&owner);
             let staged = staging::check(&spec, &job, jobs.origin.folder.as_deref());
             jobs.about(number, staged).or_else(&mut *missing)?;
@@ -145,12 +156,12 @@ impl Service {
             self.check_all(jobs, &mut Err)?;
         }
         let (mut siblings, folder) = (Siblings::new(), jobs.origin.folder.as_deref());
-        let (mut stored, owner) = (Stored::default(), self.user());
+        let (mut stored, mut clusters, owner) = (Stored::default(), None, self.user());
         for (number, spec) in jobs.specs().enumerate() {
             let ((name, spec), id) = (spec?, new_id(number)?);
             let mut submit = || {
                 let (Draft { mut job, mut each }, sources) =
-                    self.draft(&spec, jobs.origin, &siblings)?;
+                    self.draft(&spec, jobs.origin, &siblings, &mut clusters)?;
                 job.owner.clone_from(&owner);
                 let mut staging = self.stage(&spec, &job, folder, &mut stored, progress)?;
                 for input in staging.iter_mut().flat_map(|staging| &mut staging.inputs) {

@@ -74,10 +74,12 @@ fn stay(
         && console.has_missed.load(std::sync::atomic::Ordering::Relaxed);
     drop(restorer);
     Ok(match parting? {
-        Parting::Ended(job) => match conclude(&job, quiet) {
-            0 if is_cut => crate::RUN_FAILURE,
-            code => code,
-        },
+        Parting::Ended(job) => {
+            match super::submit::with_outputs(service, &job, conclude(&job, quiet)) {
+                0 if is_cut => crate::RUN_FAILURE,
+                code => code,
+            }
+        }
         Parting::Left(code) => {
             complain(&format!("job {id} runs on; `xjob attach {id}` returns to it"));
             code

@@ -9,7 +9,7 @@ use xjob_api::Service;
 use xjob_api::staging::{self, OutputFile, Outputs};
 use xjob_node::warn;
 
-use super::trace::with_progress;
+use super::trace::with_bar;
 use super::{one_job, print_json, service};
 use crate::args::staging::{FetchArgs, StagingCommands};
 use crate::table::Table;
@@ -24,7 +24,7 @@ pub(crate) fn run(command: StagingCommands, out: &mut dyn Write) -> Result<i32> 
 }
 
 fn write(service: &Service, job: &JobState, folder: Option<&Path>) -> Result<Outputs> {
-    with_progress(|progress| service.fetch(job, folder, progress))
+    with_bar("fetching", |progress| service.fetch(job, folder, progress))
 }
 
 fn fetch(FetchArgs { job, to, list, json }: FetchArgs, out: &mut dyn Write) -> Result<i32> {

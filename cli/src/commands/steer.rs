@@ -70,7 +70,11 @@ pub(crate) fn rerun(args: RerunArgs) -> Result<i32> {
     let outcomes = jobs.chunks(1).map(|job| service.steer(job, &ask)?.remove(0));
     settle(outcomes.collect())?;
     let ids: Vec<_> = jobs.iter().map(|job| job.id.to_string()).filter(|_| args.wait).collect();
-    wait_for_all(&service, service.find(&ids)?, false, None)
+    let code = wait_for_all(&service, service.find(&ids)?, false, None)?;
+    Ok(service
+        .find(&ids)?
+        .iter()
+        .fold(code, |code, job| super::submit::with_outputs(&service, job, code)))
 }
 
 pub(crate) fn signal(args: SignalArgs) -> Result<()> {

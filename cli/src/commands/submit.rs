@@ -13,7 +13,7 @@ use xjob_languages::{Document, Language, Spec};
 use xjob_node::warn;
 use xjob_schemas::{JobId, Part};
 
-use super::trace::with_progress;
+use super::trace::{with_bar, with_progress};
 use super::wait::{exit_code, follow, summarise};
 use super::{print_json, service};
 use crate::args::{SubmitArgs, words};
@@ -148,10 +148,17 @@ pub(super) fn submit_all(
         if json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") }?;
         Ok(out.flush()?)
     };
-    with_progress(|progress| {
+    with_bar("staging", |progress| {
         service.submit_all(jobs, &mut |_| Ok(new_job_id()), progress, submitted)
     })?;
     Ok(ids)
+}
+
+/// Brings back the files of a job that has ended with that code, and returns the code for both.
+pub(super) fn with_outputs(service: &Service, job: &xjob_aggregator::JobState, code: i32) -> i32 {
+    let Err(error) = super::staging::bring_back(service, job) else { return code };
+    crate::complain(&format!("{error:#}"));
+    if code == 0 { crate::RUN_FAILURE } else { code }
 }
 
 /// Waits for all, and returns the exit code of the first that did not succeed.
@@ -166,7 +173,8 @@ pub(super) fn see_out(
         let job = follow(service, id, quiet)?;
         summarise(&job, quiet);
         with_progress(|progress| files.write_from(service, &job, progress))?;
-        code = if code == 0 { exit_code(&job) } else { code };
+        let own = with_outputs(service, &job, exit_code(&job));
+        code = if code == 0 { own } else { code };
     }
     Ok(code)
 }

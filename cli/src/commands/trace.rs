@@ -28,17 +28,23 @@ pub(crate) fn trace(args: TraceArgs) -> Result<()> {
     with_progress(|progress| service.export(&jobs, &args.output, table, progress))
 }
 
-/// Draws a bar on standard error, if that is a terminal and the work takes long.
 pub(super) fn with_progress<T>(work: impl FnOnce(Progress) -> T) -> T {
+    with_bar("exporting", work)
+}
+
+/// Draws a bar on standard error, if that is a terminal and the work takes long.
+pub(super) fn with_bar<T>(doing: &'static str, work: impl FnOnce(Progress) -> T) -> T {
     let (began, mut bar) = (Instant::now(), None);
     let outcome = work(&mut |done, total| {
         if began.elapsed() > QUIET_TIME {
             let bar = bar.get_or_insert_with(|| {
-                let style = ProgressStyle::with_template(
-                    "xjob: exporting {wide_bar} {percent:>3}%, {elapsed}",
-                )
-                .expect("the template is valid");
-                let bar = ProgressBar::new(total).with_style(style).with_elapsed(began.elapsed());
+                let style =
+                    ProgressStyle::with_template("xjob: {msg} {wide_bar} {percent:>3}%, {elapsed}")
+                        .expect("the template is valid");
+                let bar = ProgressBar::new(total)
+                    .with_style(style)
+                    .with_message(doing)
+                    .with_elapsed(began.elapsed());
                 bar.enable_steady_tick(QUIET_TIME);
                 bar
             });

@@ -1,12 +1,9 @@
 //! Which jobs go to other batch systems: to a cluster's gateway, or to its pilots.
 
 use xjob_aggregator::Plan;
-use xjob_schemas::{Nanos, Obstacle, Outpost, Part, Role};
+use xjob_schemas::{ANY_CLUSTER, Nanos, Obstacle, Outpost, Part, Role};
 
 use super::{Floor, Room, Seeker};
-
-/// What `--cluster` names all clusters by.
-const ANY: &str = "any";
 
 fn clusters_of(plan: &Plan) -> &[String] {
     &plan.spec.main.wants.clusters
@@ -20,7 +17,7 @@ pub(crate) fn is_driven_gang(plan: &Plan) -> bool {
 fn may_go(plan: &Plan, outpost: &Outpost) -> bool {
     match clusters_of(plan) {
         [] => outpost.open && !plan.is_gang() && plan.spec.manner.reservation.is_none(),
-        names => names.iter().any(|name| *name == outpost.cluster || name == ANY),
+        names => names.iter().any(|name| *name == outpost.cluster || name == ANY_CLUSTER),
     }
 }
 
