@@ -142,7 +142,17 @@ impl Service {
         Ok((found.pop().unwrap_or_else(|| JobState::new(id)), position))
     }
 
-    /// Each is an id, a unique prefix of one, a name, or `last`. A job that is named twice comes once.
+    /// The user's newest that ran in the Slurm job or step of this id.
+    fn of_slurm(&self, index: &dyn Index, id: &str) -> Result<Option<JobState>> {
+        if !id.split(['_', '.']).all(|number| number.parse::<u32>().is_ok()) {
+            return Ok(None);
+        }
+        let (link, owner) =
+            (Some(tag_link(&format!("slurm:{id}"))), self.log.user().map(Into::into));
+        Ok(index.select(Selection { link, owner, limit: Some(1), ..Selection::default() })?.0.pop())
+    }
+
+    /// Each is an id, a unique prefix of one, a name, Slurm's id, or `last`. A job that is named twice comes once.
     pub fn find(&self, names: &[String]) -> Result<Vec<JobState>> {
         let (mut catalog, mut seen, mut jobs) = (None, HashSet::new(), Vec::new());
         for name in names {
@@ -150,7 +160,11 @@ impl Service {
                 Some((job, _)) => Some(job),
                 None => {
                     let open = catalog.take().map_or_else(|| self.index(), Ok)?;
-                    index::find(&**catalog.insert(open), name, self.log.user())?
+                    let open = &**catalog.insert(open);
+                    match self.of_slurm(open, name)? {
+                        None => index::find(open, name, self.log.user())?,
+                        found => found,
+                    }
                 }
             };
             let job = job.ok_or_else(|| {
@@ -235,14 +249,20 @@ impl Service {
             return Ok(job);
         }
         let (spools, now) = (self.location.spools(), now());
-        let mut silent = Vec::new();
-        for (&unit, state) in job.units.iter().filter(|(_, state)| {
-            state.ending.is_none() && !state.suspended && now - state.heard > SILENCE
-        }) {
-            let alive = spools.is_held(SpoolName { job: job.id, unit, writer: state.writer })
-                == Some(true)
-                || replay::totals(self.log(), job.id, unit, state.writer)?
-                    .is_some_and(|(_, stored)| now - stored <= SILENCE);
+        let (mut silent, shared) = (Vec::new(), self.location.shared());
+        let units = job.spec.as_ref().and_then(|spec| spec.units).filter(|_| self.is_local());
+        for (unit, state) in job.live_units().filter(|(_, state)| !state.suspended) {
+            // What comes from a shared spool is stored when it is read, which may be long after it was written.
+            let alive = match units.and_then(|units| shared.heard(job.id, unit, units)) {
+                Some(heard) => now - heard <= SILENCE,
+                None => {
+                    now - state.heard <= SILENCE
+                        || spools.is_held(SpoolName { job: job.id, unit, writer: state.writer })
+                            == Some(true)
+                        || replay::totals(self.log(), job.id, unit, state.writer)?
+                            .is_some_and(|(_, stored)| now - stored <= SILENCE)
+                }
+            };
             if !alive {
                 silent.push((
                     unit,

@@ -153,6 +153,29 @@ pub(crate) fn costs(outcome: &Outcome, units: &[UnitView]) -> Lines {
     lines
 }
 
+/// It goes before the notes.
+pub(crate) fn add_imbalance(lines: &mut Lines, job: &JobView) {
+    let Some(all) = &job.imbalance else { return };
+    let time: fn(f64) -> String = |seconds| duration(Some((seconds * SECOND as f64) as i64));
+    let figures = [
+        ("CPU", &all.cpu_s, time),
+        ("wall", &all.wall_s, time),
+        ("memory", &all.peak_memory_bytes, |size| bytes(Some(size as i64))),
+    ];
+    let spreads = figures.into_iter().filter_map(|(name, spread, show)| {
+        let it = spread.as_ref()?;
+        let [min, mean, max] = [it.min, it.mean, it.max].map(show);
+        Some(format!(
+            "{name} {:.0}%: {max} in rank {}, {mean} on average, {min} in rank {}",
+            it.excess * 100.0,
+            it.max_rank,
+            it.min_rank
+        ))
+    });
+    let at = lines.partition_point(|(label, _)| *label != "note");
+    lines.splice(at..at, std::iter::once("imbalance").chain(std::iter::repeat("")).zip(spreads));
+}
+
 /// The first few metrics, and the rules that have fired. They go before the notes.
 pub(crate) fn add_pushed(lines: &mut Lines, outcome: &Outcome, job: &JobState) {
     let metrics = &outcome.usage.metrics;

@@ -4,6 +4,8 @@
 //! writes the spool, and the forwarder thread delivers from there and retries. If the spool cannot
 //! be written either, records wait in memory. Past a limit, samples are dropped and counted;
 //! events never are.
+//!
+//! A unit that has a seat in the shared folder writes only there, and each reader does the delivering.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
@@ -12,6 +14,7 @@ use std::time::Duration;
 use xjob_schemas::Stream;
 use xjob_store::{Error, Location, Log, Record, Result, Spool, SpoolName, SpoolReader};
 
+use crate::launcher::{Launch, is_in_slurm};
 use crate::outlet::{Settle, Waiter};
 use crate::{recover, warn};
 
@@ -48,6 +51,8 @@ struct State {
     failures: u64,
     warned: bool,
     closing: bool,
+    /// Its spool in the shared folder does not yet say that it is whole.
+    unfinished: bool,
 }
 
 impl State {
@@ -56,7 +61,9 @@ impl State {
     }
 
     fn has_backlog(&self) -> bool {
-        self.delivered < self.spooled || !self.overflow.is_empty()
+        self.delivered < self.spooled
+            || !self.overflow.is_empty()
+            || (self.closing && self.unfinished)
     }
 }
 
@@ -100,7 +107,56 @@ impl Shared {
         }
     }
 
+    /// Returns at once with `None` if the unit has no seat there.
+    fn write_shared(&self) -> Option<()> {
+        (self.location.is_embedded() && is_in_slurm()).then_some(())?;
+        let (folder, SpoolName { job, unit, .. }) = (self.location.shared(), self.name);
+        let mut sizes = Launch::from_env().map(|launch| launch.size).into_iter().chain([1]);
+        let mut spool = sizes.find_map(|units| folder.writer(job, unit, units))?;
+        self.change(|state| (state.tried, state.unfinished) = (true, true));
+        let mut refused = 0;
+        loop {
+            let mut state =
+                self.wait(Duration::MAX, |state| !state.incoming.is_empty() || state.closing);
+            let (mut records, closing) = (std::mem::take(&mut state.incoming), state.closing);
+            state.memory_bytes -= bytes(&records);
+            if spool.size() > SPOOL_BYTES {
+                state.dropped += keep_events(&mut records);
+            }
+            state.memory_bytes += bytes(&records);
+            state.overflow.append(&mut records);
+            let records = std::mem::take(&mut state.overflow);
+            state.writing = true;
+            drop(state);
+
+            // What was refused goes again as it was, since a reader may have seen a part.
+            let mut written = 0;
+            let outcome =
+                [&records[..refused], &records[refused..]].into_iter().try_for_each(|some| {
+                    refused = some.len();
+                    spool.append(some).map(|()| (written, refused) = (written + some.len(), 0))
+                });
+            if let Err(error) = &outcome {
+                self.warn_unspooled(error);
+            }
+            self.change(|state| {
+                state.memory_bytes -= bytes(&records[..written]);
+                state.overflow.extend(records.into_iter().skip(written));
+                (state.writing, state.failing) = (false, outcome.is_err());
+            });
+            if closing {
+                let outcome = outcome.and_then(|()| spool.finish());
+                let failed = outcome.inspect_err(|error| self.warn_unspooled(error)).is_err();
+                self.change(|state| (state.unfinished, state.failures) = (false, failed.into()));
+                return Some(());
+            }
+        }
+    }
+
     fn write(self: Arc<Self>, keep: bool) {
+        if self.write_shared().is_some() {
+            return;
+        }
         let spool =
             self.location.spools().create(self.name).map(|spool| Arc::new(Mutex::new(spool)));
         let spool = spool.inspect_err(|error| self.warn_unspooled(error)).ok();

@@ -2,6 +2,8 @@
 //!
 //! A key names a series of jobs whose ids every supervisor can work out. A unit takes a seat in
 //! the newest with a write-once claim. If that job is full or over, the next in the series begins.
+//!
+//! Inside Slurm with no server, hosts share only a folder, and a seat is a file there.
 
 use std::collections::HashSet;
 
@@ -9,7 +11,7 @@ use anyhow::{Result, bail};
 use xjob_schemas::{Body, Filter, JobId, Message, Stream, Topic, UnitId, stable_hash};
 use xjob_store::{Claim, Location, Log, Position, Record};
 
-use crate::launcher::Launch;
+use crate::launcher::{Launch, is_in_slurm};
 use crate::{now, replay, warn};
 
 #[derive(Clone, Copy)]
@@ -26,6 +28,10 @@ impl Seat {
         Self { job: JobId::of_job(fastrand::u64(..)), unit: 0, rank: None, units: Some(1) }
     }
 
+    fn share(self, location: &Location) -> xjob_store::Result<Self> {
+        location.shared().take_seat(self.job, self.unit, 1).map(|_| self)
+    }
+
     /// Fails only if the log was reached and `units` contradicts it.
     pub(crate) fn join(
         location: &Location,
@@ -37,6 +43,27 @@ impl Seat {
         let rank = launch.as_ref().map(|launch| launch.rank);
         // If the job is larger than this start, as with two mpiruns, ranks are only labels.
         let launch = launch.filter(|launch| units.is_none_or(|units| units == launch.size));
+        if is_in_slurm() {
+            let is_alone = units.or(launch.as_ref().map(|launch| launch.size)) == Some(1);
+            let seat = match &launch {
+                _ if is_alone && !location.is_embedded() => return Ok(Self::alone()),
+                _ if is_alone => Some(Self::alone().share(location)),
+                Some(launch) if location.is_embedded() => {
+                    let Launch { rank, size, instance } = launch;
+                    let series =
+                        Series { owner, key, instance, unit: Some(*rank), units: Some(*size) };
+                    Some(series.share(location, launch))
+                }
+                _ => None,
+            };
+            match seat {
+                Some(Ok(seat)) => return Ok(seat),
+                Some(Err(error)) => {
+                    warn(format_args!("{error}; other hosts will not see this job"))
+                }
+                None => {}
+            }
+        }
         let log = location.open();
         let user = log.as_ref().ok().and_then(|log| log.user()).map(String::from);
         let series = Series {
@@ -87,21 +114,32 @@ impl Series<'_> {
     }
 
     /// Found by doubling and halving, as a key may have been used thousands of times.
-    fn newest(&self, log: &dyn Log) -> xjob_store::Result<u64> {
+    fn newest(is_used: impl Fn(u64) -> xjob_store::Result<bool>) -> xjob_store::Result<u64> {
         let (mut used, mut free) = (0, 1);
-        while self.seats_taken(log, free)? > 0 {
+        while is_used(free)? {
             (used, free) = (free, free * 2);
         }
         while free - used > 1 {
             let middle = used.midpoint(free);
-            *if self.seats_taken(log, middle)? > 0 { &mut used } else { &mut free } = middle;
+            *if is_used(middle)? { &mut used } else { &mut free } = middle;
         }
         Ok(used)
     }
 
+    /// The ranks need not ask one another: each one's first run is in the first job, and so on.
+    fn share(&self, location: &Location, launch: &Launch) -> xjob_store::Result<Seat> {
+        let (shared, &Launch { rank, size, .. }) = (location.shared(), launch);
+        let mut index =
+            Self::newest(|index| Ok(shared.heard(self.job(index), rank, size).is_some()))?;
+        while !shared.take_seat(self.job(index), rank, size)? {
+            index += 1;
+        }
+        Ok(Seat { job: self.job(index), unit: rank, rank: Some(rank), units: Some(size) })
+    }
+
     /// A seat; or the size of the job that is open, if that is not the size asked for.
     fn claim(&self, log: &dyn Log) -> xjob_store::Result<Result<(JobId, UnitId), u32>> {
-        for index in self.newest(log)?.. {
+        for index in Self::newest(|index| Ok(self.seats_taken(log, index)? > 0))?.. {
             let job = self.job(index);
             let state = replay::job(log, job)?;
             if state.status(now()).has_ended() {

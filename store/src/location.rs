@@ -9,6 +9,8 @@ use xjob_schemas::stable_hash;
 
 use crate::jetstream::Servers;
 use crate::remote::Remote;
+use crate::spool::intake::Intake;
+use crate::spool::shared::SharedFolder;
 use crate::{At, Embedded, Error, JetStream, Log, Result, Snapshots, SpoolFolder};
 
 #[derive(Clone)]
@@ -17,11 +19,13 @@ pub struct Location {
     /// Each host has its own folder, because homes are often on NFS, where SQLite cannot be shared.
     folder: PathBuf,
     target: Arc<Target>,
+    /// Whether an embedded log takes in every job of the shared folder.
+    whole: bool,
 }
 
 enum Target {
     Embedded,
-    Nats(Servers),
+    Nats(Servers, String),
     Server(Server),
 }
 
@@ -56,12 +60,13 @@ impl Location {
             folder: home.join(node.replace('/', "_")),
             node,
             target: Target::Embedded.into(),
+            whole: true,
         })
     }
 
     /// The same host, with the log on these servers.
     pub fn on_servers(self, urls: &str) -> Result<Self> {
-        Ok(Self { target: Target::Nats(Servers::parse(urls)?).into(), ..self })
+        Ok(Self { target: Target::Nats(Servers::parse(urls)?, urls.into()).into(), ..self })
     }
 
     /// The same host, with the log behind an `xjob server`.
@@ -74,8 +79,18 @@ impl Location {
         Self { node: String::new(), folder, ..self }
     }
 
+    /// For a supervisor, which has no use for the other jobs of other hosts.
+    pub fn for_one_job(self) -> Self {
+        Self { whole: false, ..self }
+    }
+
     pub fn server(&self) -> Option<&Server> {
         if let Target::Server(server) = &*self.target { Some(server) } else { None }
+    }
+
+    /// What `XJOB_URL` must be for the whole log. It has the credentials.
+    pub fn nats_url(&self) -> Option<&str> {
+        if let Target::Nats(_, urls) = &*self.target { Some(urls) } else { None }
     }
 
     /// This host's name.
@@ -89,19 +104,29 @@ impl Location {
 
     /// Whether what is sent to the log leaves this host in the clear.
     pub fn is_exposed(&self) -> bool {
-        matches!(&*self.target, Target::Nats(servers) if servers.is_exposed())
+        matches!(&*self.target, Target::Nats(servers, _) if servers.is_exposed())
     }
 
     pub fn open(&self) -> Result<Box<dyn Log>> {
         Ok(match &*self.target {
-            Target::Embedded => Box::new(Embedded::open(&self.folder)?),
-            Target::Nats(servers) => Box::new(JetStream::connect_to(servers.clone())?),
+            Target::Embedded => Box::new(Intake {
+                log: Embedded::open(&self.folder)?,
+                shared: self.shared(),
+                path: self.folder.join("intake-1.db"),
+                whole: self.whole,
+            }),
+            Target::Nats(servers, _) => Box::new(JetStream::connect_to(servers.clone())?),
             Target::Server(server) => Box::new(Remote::connect(server.clone())?),
         })
     }
 
     pub fn spools(&self) -> SpoolFolder {
         SpoolFolder::new(self.companions().join("spool"))
+    }
+
+    /// Where units that have no server write for all hosts that share the home. No host has such a name.
+    pub fn shared(&self) -> SharedFolder {
+        SharedFolder(self.home().join("_shared-1"))
     }
 
     pub fn snapshots(&self, version: u32) -> Result<Snapshots> {
@@ -120,7 +145,7 @@ impl Location {
         };
         match &*self.target {
             Target::Embedded => self.folder.clone(),
-            Target::Nats(servers) => named("nats", &servers.address()),
+            Target::Nats(servers, _) => named("nats", &servers.address()),
             Target::Server(server) => named("http", server.address()),
         }
     }
@@ -130,7 +155,7 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.target {
             Target::Embedded => self.folder.display().fmt(f),
-            Target::Nats(servers) => write!(f, "NATS at {}", servers.address()),
+            Target::Nats(servers, _) => write!(f, "NATS at {}", servers.address()),
             Target::Server(server) => f.write_str(server.address()),
         }
     }

@@ -7,6 +7,9 @@
 //! The file is a run of MessagePack arrays `[subject, payload]`. Only its last record can be torn,
 //! by a writer that died mid-write, and that record was never acknowledged.
 
+pub(crate) mod intake;
+pub(crate) mod shared;
+
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};

@@ -3,6 +3,7 @@
 
 mod advice;
 mod charts;
+mod imbalance;
 mod plan;
 mod tasks;
 mod timeline;
@@ -19,6 +20,7 @@ use xjob_schemas::{
 use crate::Detail;
 pub use advice::Advice;
 pub use charts::Charts;
+use imbalance::Imbalance;
 pub use plan::{BatchView, RequestView, StatusView, TasksView};
 use tasks::processes;
 pub use tasks::{ProcessView, TaskState, TaskView};
@@ -42,6 +44,8 @@ pub struct JobView {
     pub request: Option<RequestView>,
     pub detail: Option<String>,
     pub tasks: Option<TasksView>,
+    /// Between its ranks, if it has several.
+    pub imbalance: Option<Imbalance>,
     #[serde(flatten)]
     pub outcome: Outcome,
     /// Absent if only the totals were read.
@@ -239,6 +243,7 @@ impl JobView {
             request: plan.map(|plan| RequestView::new(&plan.spec)),
             detail: plan::detail(job, status),
             tasks: TasksView::of(job),
+            imbalance: Imbalance::of(&units),
             expected_units: spec.units,
             outcome,
             units: (detail != Detail::Totals).then_some(units),

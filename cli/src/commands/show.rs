@@ -53,6 +53,7 @@ pub(crate) fn show(args: ShowArgs, out: &mut dyn Write) -> Result<()> {
     if !units.is_empty() {
         lines.extend(summary::costs(outcome, units));
     }
+    summary::add_imbalance(&mut lines, &job);
     summary::add_pushed(&mut lines, outcome, &state);
     out.write_all(
         summary::render(

@@ -97,7 +97,7 @@ fn read(request: &Request, name: &str) -> String {
 fn every_operation(login: &Login) {
     let driver = &login.driver;
     let text = "a 'b' \"c\" $(touch d) `e` \\ {{tag}}\n#SBATCH --hold\n#$ -h";
-    let mut failing = login.request("failing", r#"printf %s "$0" > got; echo "$STEP"; exit 3"#);
+    let mut failing = login.request("failing", r#"printf %s "$0" > got; echo "$STEP"; exit 99"#);
     failing.command.push(text.into());
     failing.before = Some("export STEP=before # a comment".into());
     failing.after = Some("echo after $code >&2; exit 9".into());
@@ -110,9 +110,9 @@ fn every_operation(login: &Login) {
     let tickets = [&failing, &unprepared, &long].map(|request| login.submit(request));
 
     let ending = login.ending(&tickets[0]);
-    assert_eq!((ending.state, ending.exit_code), (State::Ended(Cause::Exit), Some(3)));
+    assert_eq!((ending.state, ending.exit_code), (State::Ended(Cause::Exit), Some(99)));
     assert_eq!(read(&failing, "got"), text);
-    assert_eq!(fs::read_to_string(failing.output()).unwrap(), "before\nafter 3\n");
+    assert_eq!(fs::read_to_string(failing.output()).unwrap(), "before\nafter 99\n");
     assert_eq!(login.ending(&tickets[1]).exit_code, Some(4));
     assert_eq!(read(&unprepared, "batch.out"), "");
 
