@@ -3,7 +3,8 @@
 const accountChips = (accounts) => chips(Object.entries(accounts).map(([nodes, account]) => `${nodes} → ${account}`));
 
 function showAdmin({ root, signal }) {
-  root.append(pageHead("Administration"), usersCard(signal), nodeRulesCard(signal));
+  const cards = [usersCard, clustersCard, templatesCard, nodeRulesCard].map((make) => make(signal));
+  root.append(pageHead("Administration"), ...cards);
 }
 
 function usersCard(signal) {

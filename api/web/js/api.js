@@ -23,10 +23,11 @@ function withQuery(address, query = {}) {
   return given.length ? `${address}?${new URLSearchParams(given)}` : address;
 }
 
-async function send(method, address, { query, body, signal, headers = {}, token = session.token } = {}) {
+async function send(method, address, { query, body, bytes, signal, headers = {}, token = session.token } = {}) {
   if (token) headers.Authorization = `Bearer ${token}`;
   if (body) headers["Content-Type"] = "application/json";
-  const options = { method, headers, signal, body: body && JSON.stringify(body), cache: "no-store" };
+  if (bytes) headers["Content-Type"] = "application/octet-stream";
+  const options = { method, headers, signal, body: bytes ?? (body && JSON.stringify(body)), cache: "no-store" };
   const response = await fetch(withQuery(`v1/${address}`, query), options).catch((error) => {
     throw signal?.aborted ? error : new ApiError(0, "The server cannot be reached.");
   });

@@ -30,6 +30,8 @@ function jobFacts(job, withLinks) {
     ["Submitted", job.submitted && formatTime(job.submitted)],
     ["Started", job.started && formatTime(job.started)],
     ["Ended", job.ended && formatTime(job.ended)],
+    ["Cluster", job.batch?.cluster],
+    ["Batch job", job.batch?.id && [h("span.mono", job.batch.id), " ", h("span.muted", job.batch.state)]],
     ["Tasks", counts.map((state) => `${formatCount(tasks[state])} ${state}`).join(", ")],
     ["Failed tasks", tasks?.failed_tasks && shorten(tasks.failed_tasks, 200)],
     ["Units", !tasks && job.expected_units > 1 && formatCount(job.expected_units)],

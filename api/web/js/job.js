@@ -30,6 +30,8 @@ function showJob({ root, signal }, source) {
 /** A part has an `element`; and may have `update`, for a newer `view.job`, and `reload`, for a change of state. */
 function layOutJob(root, view) {
   const summary = jobSummary(view);
+  const app = jobApp(view);
+  const outputs = jobOutputs(view);
   const why = jobWhy(view);
   const charts = jobCharts(view);
   const timeline = jobTimeline(view);
@@ -48,6 +50,7 @@ function layOutJob(root, view) {
   root.replaceChildren(
     ...present([
       summary.element,
+      h("div.columns.app", app.element, outputs.element),
       why.element,
       card("Over time", [timeline.element, charts.element], zoomControls(view.zoom)),
       h("div.columns", advice.element, programs.element, metrics.element, firings.element),
@@ -56,5 +59,5 @@ function layOutJob(root, view) {
       view.source.isLive && jobEvents(view),
     ]),
   );
-  return [summary, why, charts, advice, programs, metrics, { reload: reloadProcesses }];
+  return [summary, app, outputs, why, charts, advice, programs, metrics, { reload: reloadProcesses }];
 }

@@ -2,6 +2,7 @@
 
 const PAGES = [
   { name: "jobs", title: "Jobs", show: showJobs },
+  { name: "apps", title: "Applications", show: showApps },
   { name: "nodes", title: "Nodes", show: showNodes },
   { name: "usage", title: "Usage", show: showUsage },
   { name: "admin", title: "Admin", show: showAdmin, isFor: (me) => me.admin && !me.local },
@@ -32,10 +33,11 @@ function openPage(title, section) {
 }
 
 function showRoute() {
-  const [, name, id, query] = location.hash.match(/^#\/(\w+)(?:\/(\w+))?(?:\?(.*))?$/) ?? [];
+  const [, name, id, query] = location.hash.match(/^#\/(\w+)(?:\/([\w-]+))?(?:\?(.*))?$/) ?? [];
   const entry = offeredPages().find((page) => page.name === name);
   const page = { ...openPage(entry?.title ?? "Not found", name), query: new URLSearchParams(query) };
   if (name === "jobs" && id) showJob(page, serverSource(id));
+  else if (name === "apps" && id) showApp(page, id);
   else if (entry && !id) entry.show(page);
   else page.root.append(pageHead("Not found"), empty("There is no such page."));
 }

@@ -86,7 +86,7 @@ impl Action {
     ) -> Result<Deed, Remark> {
         let mut node = node.clone();
         if let toml::de::DeValue::Table(table) = node.get_mut() {
-            table.retain(|key, _| ["signal", "all", "set", "command"].contains(&&**key.get_ref()));
+            ["label", "help", "job", "parameters"].into_iter().for_each(|key| _ = table.remove(key));
         }
         let filled = Filler::new(source, &self.parameters, values, site).table(&node)?;
         let Filled { signal, all, set, command } = typed(source, &filled)?;

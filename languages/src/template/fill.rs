@@ -96,7 +96,9 @@ impl<'a> Filler<'a> {
         Ok(match (parameter.kind, &parameter.flag) {
             (Kind::File, _) => {
                 let own = parameter.name_of_file(value);
-                self.files.insert(own.clone(), value.clone());
+                // An upload has no name but what follows its id.
+                let id = value.split_once('/').filter(|_| value.starts_with("upload:"));
+                self.files.insert(own.clone(), id.map_or(&**value, |(id, _)| id).into());
                 Some(own)
             }
             (_, Some(flag)) => (value == "true").then(|| flag.clone()),
@@ -220,8 +222,8 @@ impl<'a> Filler<'a> {
         };
         let own = find(table, "stage_in").map(several).unwrap_or_default().iter().cloned();
         let all = own.chain(files.into_iter().map(transfer)).collect();
-        table.retain(|key, _| plain(key.get_ref()) != "stage_in");
-        table.insert(key("stage_in"), value(DeValue::Array(all)));
+        let spelled = table.keys().find(|key| plain(key.get_ref()) == "stage_in").cloned();
+        table.insert(spelled.unwrap_or(key("stage_in")), value(DeValue::Array(all)));
         Ok(job)
     }
 
