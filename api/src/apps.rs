@@ -117,16 +117,18 @@ impl Service {
         if let Some(AppList { apps }) = self.remotely("GET", "/v1/apps", NO_BODY)? {
             return Ok(apps);
         }
-        let summary = |(name, blob): (&String, &String)| {
-            match self.log().get::<String>(blob).and_then(|source| read(&source)) {
-                Ok(template) => AppSummary::from(&template),
-                Err(error) => AppSummary {
-                    name: name.clone(),
-                    version: None,
-                    title: None,
-                    summary: Some(format!("Its template cannot be read: {error}")),
-                },
-            }
+        let summary = |(name, blob): (&String, &String)| match self
+            .log()
+            .get::<String>(blob)
+            .and_then(|source| read(&source))
+        {
+            Ok(template) => AppSummary::from(&template),
+            Err(error) => AppSummary {
+                name: name.clone(),
+                version: None,
+                title: None,
+                summary: Some(format!("Its template cannot be read: {error}")),
+            },
         };
         Ok(self.app_directory()?.apps.iter().map(summary).collect())
     }
@@ -186,7 +188,13 @@ impl Service {
 
     /// With no cluster they have the template's own paths, and so keep off the clusters that have others.
     /// Several are tagged with `run`.
-    pub fn app_jobs(&self, template: &Template, values: &Values, cluster: Option<&str>, run: JobId) -> Result<Document> {
+    pub fn app_jobs(
+        &self,
+        template: &Template,
+        values: &Values,
+        cluster: Option<&str>,
+        run: JobId,
+    ) -> Result<Document> {
         let (sites, usual) = (self.app_sites(&template.name)?.sites, Values::new());
         let mut differing = sites.iter().filter(|(_, site)| !site.values.is_empty());
         let site = match cluster.map(|name| (name, sites.get(name))) {
@@ -194,11 +202,15 @@ impl Service {
             Some((_, Some(site))) => &site.values,
             Some(("any", None)) if differing.next().is_none() => &usual,
             Some(("any", None)) => {
-                let cause = format!("clusters have their own paths for {}, so name one", template.name);
+                let cause =
+                    format!("clusters have their own paths for {}, so name one", template.name);
                 bail!(Error::refused(400, cause))
             }
             Some((name, None)) => {
-                bail!(Error::refused(404, format!("no cluster is named {name:?}; see `xjob cluster list`")))
+                bail!(Error::refused(
+                    404,
+                    format!("no cluster is named {name:?}; see `xjob cluster list`")
+                ))
             }
         };
         let jobs = template.render(values, site).map_err(|cause| Error::refused(400, cause))?;

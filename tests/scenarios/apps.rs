@@ -57,7 +57,8 @@ parameters.text = {}
 
 fn a_template_is_imported_run_exported_and_removed(world: World) {
     let site = Site::of_one(world, 2);
-    fs::write(site.path("greet.toml"), format!("\u{feff}{}", GREETER.replace('\n', "\r\n"))).unwrap();
+    fs::write(site.path("greet.toml"), format!("\u{feff}{}", GREETER.replace('\n', "\r\n")))
+        .unwrap();
     assert_eq!(site.sh("xjob app import greet.toml").ok().out, "greet\n");
     assert_eq!(
         site.json("xjob app list --json"),
@@ -69,7 +70,10 @@ fn a_template_is_imported_run_exported_and_removed(world: World) {
     assert!(site.sh("xjob app show greet").ok().out.contains("integer, 1 to 2"));
 
     let who = r#"a "b" $(touch $HOME/hit); `c` {{cpus}} é"#;
-    site.sh(&format!("echo mine >'my data.txt'; xjob app run greet 'who={who}' cpus=2 'data=my data.txt' --wait")).ok();
+    site.sh(&format!(
+        "echo mine >'my data.txt'; xjob app run greet 'who={who}' cpus=2 'data=my data.txt' --wait"
+    ))
+    .ok();
     assert_eq!(site.read("said"), format!("hello\n{who}\n{who}\n2\nto {who}\nmine\n"));
     assert!(!site.path("hit").exists());
     assert_eq!(site.last()["tags"], json!(["app:greet"]));
@@ -80,8 +84,12 @@ fn a_template_is_imported_run_exported_and_removed(world: World) {
     site.sh("xjob app remove greet").ok();
     site.sh("xjob app run greet who=a --wait").says(125, "no application is named \"greet\"");
     site.sh("xjob app remove greet").says(1, "no application is named");
-    assert_eq!(site.json("xjob app run greet.toml who=a --dry-run --json")[0]["env"], json!({"WHO": "a"}));
-    site.sh("sed 's/{{data}}/{{who}}/' greet.toml | xjob app import -").says(1, "line 16, column 65: `who` is a user's text");
+    assert_eq!(
+        site.json("xjob app run greet.toml who=a --dry-run --json")[0]["env"],
+        json!({"WHO": "a"})
+    );
+    site.sh("sed 's/{{data}}/{{who}}/' greet.toml | xjob app import -")
+        .says(1, "line 16, column 65: `who` is a user's text");
     assert_eq!(list(&site.json("xjob ps --all --json")).len(), 1);
 }
 
@@ -109,11 +117,20 @@ fn a_split_hmmer_search_has_the_hits_of_a_serial_one(world: World) {
         cat tutorial/globins45.fa - >~/all.fa && cd && \
         hmmsearch -o /dev/null --tblout serial.hits --domtblout serial.domains all.hmm all.fa && \
         xjob app import $SOURCE/examples/hmmer/hmmer.toml").ok();
-    let rows = |file: &str| Vec::from_iter(site.read(file).lines().filter(|line| !line.starts_with('#')).map(String::from));
-    let profiles = rows("serial.hits").into_iter().map(|row| row.split_whitespace().nth(2).unwrap().to_owned());
+    let rows = |file: &str| {
+        Vec::from_iter(
+            site.read(file).lines().filter(|line| !line.starts_with('#')).map(String::from),
+        )
+    };
+    let profiles = rows("serial.hits")
+        .into_iter()
+        .map(|row| row.split_whitespace().nth(2).unwrap().to_owned());
     assert_eq!(std::collections::BTreeSet::from_iter(profiles).len(), 5);
     for tasks in [3, 7] {
-        site.sh(&format!("rm -f *.tbl; xjob app run hmmer profiles=all.hmm sequences=all.fa tasks={tasks} --wait")).ok();
+        site.sh(&format!(
+            "rm -f *.tbl; xjob app run hmmer profiles=all.hmm sequences=all.fa tasks={tasks} --wait"
+        ))
+        .ok();
         assert_eq!(rows("hits.tbl"), rows("serial.hits"));
         assert_eq!(rows("domains.tbl"), rows("serial.domains"));
         assert_eq!(site.show("hmmer-search")["tasks"]["done"], tasks);
@@ -136,7 +153,7 @@ fn users_run_what_administrators_import() {
     let ana = lab.add("ana", "");
     fs::write(lab.path("greet.toml"), GREETER).unwrap();
     ana.sh("xjob app import greet.toml").says(1, "only an administrator");
-    lab.sh("xjob app import greet.toml").ok();
+    lab.admin().sh("xjob app import greet.toml").ok();
     ana.sh("xjob app remove greet").says(1, "only an administrator");
     ana.out("xjob app export greet | cmp - greet.toml && xjob app run greet who=me --wait");
     assert_eq!(lab.read("said"), "hello\nme\nme\n1\nto me\n");
@@ -156,7 +173,10 @@ fn a_cluster_gives_its_own_values() {
     let status = wait_for("a manager to look at it", || {
         Some(site.json("xjob status last --json")).filter(|status| status["reason"] != "manager")
     });
-    assert!(["requirements", "unsatisfiable"].iter().any(|reason| status["reason"] == *reason), "{status}");
+    assert!(
+        ["requirements", "unsatisfiable"].iter().any(|reason| status["reason"] == *reason),
+        "{status}"
+    );
 }
 
 const SNAKEMAKE: &str = "$PYTHON -m snakemake --profile xjob --seconds-between-status-checks 1";
@@ -165,7 +185,8 @@ const SNAKEMAKE: &str = "$PYTHON -m snakemake --profile xjob --seconds-between-s
 fn snakemake_runs_its_rules_as_jobs() {
     let site = Site::of_one(World::new(Log::Embedded), 2);
     site.sh("cp -r $SOURCE/examples/snakemake/* . && mkdir books && \
-        echo 'The cat, the hat.' >books/a.txt && echo 'A cat and the bat' >books/b.txt").ok();
+        echo 'The cat, the hat.' >books/a.txt && echo 'A cat and the bat' >books/b.txt")
+        .ok();
     site.sh(SNAKEMAKE).ok();
     assert_eq!(site.read("commonest.txt"), "3 the\n2 cat\n1 a\n1 and\n1 bat\n1 hat\n");
     let jobs = site.json("xjob ps --all --tag snakemake --json");
@@ -178,7 +199,9 @@ fn snakemake_runs_its_rules_as_jobs() {
 
     let failed = site.sh(&format!(": >books/c.txt; {SNAKEMAKE}"));
     assert_eq!(failed.code, Some(1));
-    for words in ["Error in rule count", "\nbooks/c.txt is empty\n", site.last()["id"].as_str().unwrap()] {
+    for words in
+        ["Error in rule count", "\nbooks/c.txt is empty\n", site.last()["id"].as_str().unwrap()]
+    {
         assert!(failed.err.contains(words), "{}", failed.err);
     }
 }
@@ -187,7 +210,8 @@ fn snakemake_runs_its_rules_as_jobs() {
 fn an_interrupted_snakemake_cancels_its_jobs() {
     let site = Site::of_one(World::new(Log::Embedded), 1);
     site.sh("cp -r $SOURCE/examples/snakemake/xjob .").ok();
-    fs::write(site.path("Snakefile"), "rule slow:\n    shell: 'echo >began; gate never'\n").unwrap();
+    fs::write(site.path("Snakefile"), "rule slow:\n    shell: 'echo >began; gate never'\n")
+        .unwrap();
     let snakemake = site.start(&format!("{SNAKEMAKE} 2>log"));
     site.sorted("began", 1);
     snakemake.signal(Signal::SIGINT);

@@ -21,7 +21,11 @@ impl Service {
         let Some(spec) = job.spec.as_ref().filter(|_| job.plan.is_some()) else { return Ok(None) };
         let name = spec.tags.iter().find_map(|tag| tag.strip_prefix(APP_TAG));
         match name.map(|name| self.app(name)).transpose() {
-            Err(error) if matches!(error.downcast_ref(), Some(Error::Refused { status: 404, .. })) => Ok(None),
+            Err(error)
+                if matches!(error.downcast_ref(), Some(Error::Refused { status: 404, .. })) =>
+            {
+                Ok(None)
+            }
             found => Ok(found?.map(|template| for_job(template, job))),
         }
     }
@@ -32,9 +36,9 @@ impl Service {
             Deed::Signal { signal, all } => {
                 self.signal(job, None, if all { Recipient::All } else { Recipient::First }, signal)
             }
-            Deed::Set(values) => {
-                values.iter().try_for_each(|(name, value)| self.set_param(job.id, name, Some(value)))
-            }
+            Deed::Set(values) => values
+                .iter()
+                .try_for_each(|(name, value)| self.set_param(job.id, name, Some(value))),
             Deed::Command(words) => self.run_beside(job, words, name),
         }
     }
@@ -52,7 +56,13 @@ impl Service {
     }
 
     /// What that action of the template would do to the job.
-    pub fn deed(&self, template: Template, job: &JobState, name: &str, values: &Values) -> Result<Deed> {
+    pub fn deed(
+        &self,
+        template: Template,
+        job: &JobState,
+        name: &str,
+        values: &Values,
+    ) -> Result<Deed> {
         let template = for_job(template, job);
         let Some(action) = template.actions.iter().find(|action| action.name == name) else {
             let names = Vec::from_iter(template.actions.iter().map(|action| action.name.as_str()));

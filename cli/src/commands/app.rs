@@ -25,7 +25,11 @@ pub(crate) fn run(AppCommands::App(command): AppCommands, out: &mut dyn Write) -
         AppCommand::List { json: false } => {
             let mut table = Table::new(&["NAME", "VERSION", "TITLE"]);
             for app in service.apps()? {
-                table.row([app.name, text::maybe(app.version), text::maybe(app.title.or(app.summary))]);
+                table.row([
+                    app.name,
+                    text::maybe(app.version),
+                    text::maybe(app.title.or(app.summary)),
+                ]);
             }
             table.write(out)?;
         }
@@ -47,7 +51,9 @@ pub(crate) fn run(AppCommands::App(command): AppCommands, out: &mut dyn Write) -
             let job = &one_job(service, Some(job))?;
             let template = match template {
                 Some(path) => read(&path)?.1,
-                None => service.app_of(job)?.with_context(|| format!("{NO_APP}; give --template"))?,
+                None => {
+                    service.app_of(job)?.with_context(|| format!("{NO_APP}; give --template"))?
+                }
             };
             let deed = service.deed(template, job, &action, &distinct(values)?)?;
             service.act(job, deed, &action)?;
@@ -63,7 +69,10 @@ fn read(path: &Path) -> Result<(String, Template)> {
     file.and_then(|file| file.take(TEMPLATE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {path:?}"))?;
     let template = Template::read(&bytes).with_context(|| path.display().to_string())?;
-    template.warnings.iter().for_each(|remark| warn(safe(&format!("{}: {remark}", path.display()))));
+    template
+        .warnings
+        .iter()
+        .for_each(|remark| warn(safe(&format!("{}: {remark}", path.display()))));
     Ok((String::from_utf8(bytes)?, template))
 }
 
@@ -109,7 +118,8 @@ fn takes(parameter: &Parameter) -> String {
 }
 
 fn meaning(label: &Option<String>, help: &Option<String>) -> String {
-    let parts = label.iter().chain(help).map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
+    let parts =
+        label.iter().chain(help).map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
     Vec::from_iter(parts).join(": ")
 }
 
@@ -122,21 +132,32 @@ fn show(app: &AppView, out: &mut dyn Write) -> io::Result<()> {
     let mut parameters = Table::new(&["PARAMETER", "TAKES", "DEFAULT", "MEANING"]);
     for own in &app.parameters {
         let default = own.default.clone().or(own.required.then(|| "(required)".into()));
-        parameters.row([own.name.clone(), takes(own), text::maybe(default), meaning(&own.label, &own.help)]);
+        parameters.row([
+            own.name.clone(),
+            takes(own),
+            text::maybe(default),
+            meaning(&own.label, &own.help),
+        ]);
     }
     let mut actions = Table::new(&["ACTION", "PARAMETERS", "MEANING"]);
     for own in &app.actions {
         let each = own.parameters.iter().map(|own| format!("{}=<{}>", own.name, takes(own)));
-        actions.row([own.name.clone(), Vec::from_iter(each).join(" "), meaning(&own.label, &own.help)]);
+        actions.row([
+            own.name.clone(),
+            Vec::from_iter(each).join(" "),
+            meaning(&own.label, &own.help),
+        ]);
     }
     let mut site = Table::new(&["SITE VALUE", "CLUSTER", "IS"]);
     for (name, usual) in &app.site {
         site.row([name.clone(), "(default)".into(), usual.clone()]);
-        for (cluster, values) in app.clusters.iter().filter(|(_, values)| values.contains_key(name)) {
+        for (cluster, values) in app.clusters.iter().filter(|(_, values)| values.contains_key(name))
+        {
             site.row([name.clone(), cluster.clone(), values[name].clone()]);
         }
     }
-    let tables = [(parameters, app.parameters.len()), (actions, app.actions.len()), (site, app.site.len())];
+    let tables =
+        [(parameters, app.parameters.len()), (actions, app.actions.len()), (site, app.site.len())];
     let mut filled = tables.into_iter().filter(|&(_, rows)| rows > 0);
     filled.try_for_each(|(table, _)| writeln!(out).and_then(|()| table.write(out)))
 }

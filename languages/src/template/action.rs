@@ -21,7 +21,10 @@ pub struct Action {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Deed {
     /// To each unit's first process, or to all.
-    Signal { signal: i32, all: bool },
+    Signal {
+        signal: i32,
+        all: bool,
+    },
     /// The job's parameters.
     Set(Values),
     Command(Vec<String>),
@@ -66,14 +69,21 @@ impl Action {
         let is_one = deeds.into_iter().filter(|&given| given).count() == 1;
         require(is_one, "an action has one of `signal`, `set` and `command`")?;
         require(!written.all || written.signal.is_some(), "`all` is for a signal")?;
-        require(written.command.as_ref().is_none_or(|words| !words.is_empty()), "its command is empty")?;
+        require(
+            written.command.as_ref().is_none_or(|words| !words.is_empty()),
+            "its command is empty",
+        )?;
         let mut own = jobs.iter().filter(|job| written.job.is_none() || job.name == written.job);
         require(own.clone().next().is_some(), "none of the template's jobs has the name in `job`")?;
         let has_array = own.any(|job| job.array.is_some() || job.lines.is_some());
-        require(!has_array || written.command.is_none(), "no command can be run in an array; name another `job`")?;
+        require(
+            !has_array || written.command.is_none(),
+            "no command can be run in an array; name another `job`",
+        )?;
         let parameters = parameter::read_all(source, node)?;
         require(parameters.iter().all(|own| own.kind != Kind::File), "an action takes no files")?;
-        let action = Self { name, label: written.label, help: written.help, job: written.job, parameters };
+        let action =
+            Self { name, label: written.label, help: written.help, job: written.job, parameters };
         action.deed(source, node, &parameter::samples(&action.parameters), site).map(|_| action)
     }
 
@@ -86,7 +96,9 @@ impl Action {
     ) -> Result<Deed, Remark> {
         let mut node = node.clone();
         if let toml::de::DeValue::Table(table) = node.get_mut() {
-            ["label", "help", "job", "parameters"].into_iter().for_each(|key| _ = table.remove(key));
+            ["label", "help", "job", "parameters"]
+                .into_iter()
+                .for_each(|key| _ = table.remove(key));
         }
         let filled = Filler::new(source, &self.parameters, values, site).table(&node)?;
         let Filled { signal, all, set, command } = typed(source, &filled)?;

@@ -23,9 +23,11 @@ pub(super) fn interpreted(words: &[String]) -> Range<usize> {
     }
     let is_option = |word: &String| word.starts_with(['-', '+']);
     let takes_value = |word: &String| {
-        is_option(word) && (word.ends_with(['o', 'O']) || ["-v", "-F", "-W", "-X"].contains(&word.as_str()))
+        is_option(word)
+            && (word.ends_with(['o', 'O']) || ["-v", "-F", "-W", "-X"].contains(&word.as_str()))
     };
-    let code = (first + 1..words.len()).find(|&at| !is_option(&words[at]) && !takes_value(&words[at - 1]));
+    let code =
+        (first + 1..words.len()).find(|&at| !is_option(&words[at]) && !takes_value(&words[at - 1]));
     first..code.map_or(words.len(), |at| at + 1)
 }
 

@@ -81,7 +81,9 @@ impl<'a> Filler<'a> {
             return value.ok_or_else(|| format!("[site] gives no default for `{name}`"));
         }
         let parameter = self.parameter(name).ok_or_else(|| {
-            format!("there is no parameter `{name}`; for those very characters write {{{{!{name}}}}}")
+            format!(
+                "there is no parameter `{name}`; for those very characters write {{{{!{name}}}}}"
+            )
         })?;
         match (parameter.kind, place) {
             (Kind::Text, Place::Script | Place::Code) => Err(format!(
@@ -142,7 +144,8 @@ impl<'a> Filler<'a> {
             }
             DeValue::Table(table) => {
                 let filled = self.entries(table, |own, _, node| own.node(node, place))?;
-                let has_lost_source = find(table, "from").is_some() && find(&filled, "from").is_none();
+                let has_lost_source =
+                    find(table, "from").is_some() && find(&filled, "from").is_none();
                 (!has_lost_source).then_some(DeValue::Table(filled))
             }
             other => Some(other.clone()),
@@ -191,7 +194,8 @@ impl<'a> Filler<'a> {
                 let word = self.node(item, if is_code { Place::Code } else { Place::Text })?;
                 // The next word would take its place.
                 let is_needed = at == 0 || at + 1 == code.end;
-                let cause = "a program or its code cannot depend on a parameter that may have no value";
+                let cause =
+                    "a program or its code cannot depend on a parameter that may have no value";
                 require(self.source, item.span(), word.is_some() || !is_needed, cause)?;
                 let text = word.as_ref().and_then(|word| word.get_ref().as_str());
                 let is_special = |(special, key)| text == Some(special) && find(job, key).is_some();
@@ -201,7 +205,10 @@ impl<'a> Filler<'a> {
                 filled.push(word);
                 at += 1;
             }
-            Option::<Vec<_>>::from_iter(filled).into_iter().flatten().for_each(|word| words.push(word));
+            Option::<Vec<_>>::from_iter(filled)
+                .into_iter()
+                .flatten()
+                .for_each(|word| words.push(word));
         }
         Ok(Spanned::new(node.span(), DeValue::Array(words)))
     }
@@ -210,7 +217,9 @@ impl<'a> Filler<'a> {
     pub(super) fn job<'t>(&mut self, node: &Node<'t>) -> Result<Node<'t>, Remark> {
         let mut job = self.table(node)?;
         let files = std::mem::take(&mut self.files);
-        let (DeValue::Table(table), false) = (job.get_mut(), files.is_empty()) else { return Ok(job) };
+        let (DeValue::Table(table), false) = (job.get_mut(), files.is_empty()) else {
+            return Ok(job);
+        };
         let (key, value) = (
             |key: &'t str| Spanned::new(node.span(), key.into()),
             |value| Spanned::new(node.span(), value),
@@ -232,7 +241,9 @@ impl<'a> Filler<'a> {
         let misshapen = || self.source.remark(node.span().start, "this must be a table");
         let job = node.get_ref().as_table().ok_or_else(misshapen)?;
         let mut run = Vec::new();
-        for words in COMMANDS.iter().filter_map(|&key| find(job, key)).map(|node| self.written(node)) {
+        for words in
+            COMMANDS.iter().filter_map(|&key| find(job, key)).map(|node| self.written(node))
+        {
             run.extend(words.first().into_iter().chain(&words[code::interpreted(&words)]).cloned());
         }
         let filled = self.entries(job, |own, key, node| {
@@ -244,9 +255,9 @@ impl<'a> Filler<'a> {
                     return Err(own.source.remark(node.span().start, cause));
                 }
                 ("parts" | "part", DeValue::Table(_)) => return own.table(node).map(Some),
-                ("parts" | "part", DeValue::Array(parts)) => {
-                    DeValue::Array(parts.iter().map(|part| own.table(part)).collect::<Result<_, _>>()?)
-                }
+                ("parts" | "part", DeValue::Array(parts)) => DeValue::Array(
+                    parts.iter().map(|part| own.table(part)).collect::<Result<_, _>>()?,
+                ),
                 ("files", DeValue::Table(files)) => {
                     DeValue::Table(own.entries(files, |own, name, node| {
                         let text = node.get_ref().as_str().unwrap_or_default();

@@ -90,9 +90,8 @@ fn check_name(source: &Source, name: &Spanned<impl AsRef<str>>) -> Result<(), Re
 }
 
 fn typed<T: DeserializeOwned>(source: &Source, node: &Node) -> Result<T, Remark> {
-    T::deserialize(ValueDeserializer::from(node.clone())).map_err(|error| {
-        source.remark(error.span().unwrap_or(node.span()).start, error.message())
-    })
+    T::deserialize(ValueDeserializer::from(node.clone()))
+        .map_err(|error| source.remark(error.span().unwrap_or(node.span()).start, error.message()))
 }
 
 fn tree<'a>(source: &Source<'a>) -> Result<Node<'a>, Remark> {
@@ -142,7 +141,8 @@ impl Template {
             check_name(source, name)?;
             require(source, name.span(), count < MOST, "a site can have at most 100 values")?;
         }
-        let site = head.site.into_iter().map(|(name, value)| (name.into_inner(), value.into())).collect();
+        let site =
+            head.site.into_iter().map(|(name, value)| (name.into_inner(), value.into())).collect();
         let mut template = Self {
             name: head.name.into_inner(),
             version: head.version.map(Spanned::into_inner),
@@ -152,10 +152,11 @@ impl Template {
             parameters: parameter::read_all(source, &root)?,
             site,
             actions: Vec::new(),
-warnings: Vec::new(),
+            warnings: Vec::new(),
             text: text.clone(),
         };
-        let (jobs, warnings) = template.jobs(&parameter::samples(&template.parameters), &Values::new())?;
+        let (jobs, warnings) =
+            template.jobs(&parameter::samples(&template.parameters), &Values::new())?;
         template.warnings = warnings;
         template.actions = each_named(source, &root, "actions", |name, node| {
             Action::read(source, name, node, &template.site, &jobs)
@@ -166,7 +167,9 @@ warnings: Vec::new(),
     /// A file parameter's value is what `stage_in` takes it from. `site` is a cluster's values.
     pub fn render(&self, given: &Values, site: &Values) -> Result<Vec<Spec>, String> {
         let values = parameter::settle(&self.parameters, given)?;
-        self.jobs(&values, site).map(|(jobs, _)| jobs).map_err(|remark| format!("with these values, {remark}"))
+        self.jobs(&values, site)
+            .map(|(jobs, _)| jobs)
+            .map_err(|remark| format!("with these values, {remark}"))
     }
 
     /// What one of its actions does with these values.
@@ -181,7 +184,8 @@ warnings: Vec::new(),
     }
 
     fn at(&self, site: &Values) -> Values {
-        let value = |(name, usual): (&String, _)| (name.clone(), site.get(name).unwrap_or(usual).clone());
+        let value =
+            |(name, usual): (&String, _)| (name.clone(), site.get(name).unwrap_or(usual).clone());
         self.site.iter().map(value).collect()
     }
 
@@ -190,11 +194,18 @@ warnings: Vec::new(),
         let root = tree(source)?;
         let node = &root.get_ref()["job"];
         let tables = fill::several(node);
-        require(source, node.span(), (1..=MOST).contains(&tables.len()), "a template has 1 to 100 jobs")?;
+        require(
+            source,
+            node.span(),
+            (1..=MOST).contains(&tables.len()),
+            "a template has 1 to 100 jobs",
+        )?;
         let mut filler = Filler::new(source, &self.parameters, values, &site);
-        let jobs = DeValue::Array(tables.iter().map(|job| filler.job(job)).collect::<Result<_, _>>()?);
+        let jobs =
+            DeValue::Array(tables.iter().map(|job| filler.job(job)).collect::<Result<_, _>>()?);
         let file = [(Spanned::new(node.span(), "job".into()), Spanned::new(node.span(), jobs))];
-        let document = crate::native::jobs(source, Spanned::new(node.span(), file.into_iter().collect()))?;
+        let document =
+            crate::native::jobs(source, Spanned::new(node.span(), file.into_iter().collect()))?;
         let named = |job: Spec| Spec { name: job.name.or_else(|| Some(self.name.clone())), ..job };
         let jobs = document.jobs().map(|job| job.map(named)).collect::<Result<_, _>>()?;
         Ok((jobs, document.warnings))

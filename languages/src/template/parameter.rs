@@ -107,13 +107,25 @@ impl Parameter {
         let is_numeric = matches!(self.kind, Kind::Integer | Kind::Number);
         let misplaced = [
             (self.min.or(self.max).is_some() && !is_numeric, "min and max are for numbers"),
-            (self.min.into_iter().chain(self.max).any(|bound| !bound.is_finite()), "min and max must be finite"),
+            (
+                self.min.into_iter().chain(self.max).any(|bound| !bound.is_finite()),
+                "min and max must be finite",
+            ),
             (self.min.zip(self.max).is_some_and(|(min, max)| min > max), "min is above max"),
-            (self.choices.is_empty() == (self.kind == Kind::Choice), "`choices` and type = \"choice\" go together"),
-            ((self.pattern.is_some() || self.multiline) && self.kind != Kind::Text, "pattern and multiline are for texts"),
+            (
+                self.choices.is_empty() == (self.kind == Kind::Choice),
+                "`choices` and type = \"choice\" go together",
+            ),
+            (
+                (self.pattern.is_some() || self.multiline) && self.kind != Kind::Text,
+                "pattern and multiline are for texts",
+            ),
             (self.flag.is_some() && self.kind != Kind::Boolean, "flag is for booleans"),
             (self.file_name.is_some() && self.kind != Kind::File, "file_name is for files"),
-            (!self.file_name.as_deref().is_none_or(is_plain_file_name), "file_name must be of ASCII letters, digits, dots, - and _"),
+            (
+                !self.file_name.as_deref().is_none_or(is_plain_file_name),
+                "file_name must be of ASCII letters, digits, dots, - and _",
+            ),
             (self.default.is_some() && self.kind == Kind::File, "a file has no default"),
         ];
         if let Some((_, cause)) = misplaced.into_iter().find(|(applies, _)| *applies) {
@@ -172,7 +184,8 @@ impl Parameter {
     }
 
     fn bound(&self, number: f64) -> Result<(), String> {
-        let is_inside = self.min.is_none_or(|min| number >= min) && self.max.is_none_or(|max| number <= max);
+        let is_inside =
+            self.min.is_none_or(|min| number >= min) && self.max.is_none_or(|max| number <= max);
         match (self.min, self.max) {
             (Some(min), Some(max)) if !is_inside => Err(format!("must be from {min} to {max}")),
             (Some(min), None) if !is_inside => Err(format!("must be at least {min}")),
@@ -232,9 +245,14 @@ pub(super) fn samples(parameters: &[Parameter]) -> Values {
 
 pub fn problems(parameters: &[Parameter], given: &Values) -> Problems {
     let names = Vec::from_iter(parameters.iter().map(|parameter| parameter.name.as_str()));
-    let known = if names.is_empty() { "there are none".into() } else { format!("there are {}", names.join(", ")) };
+    let known = if names.is_empty() {
+        "there are none".into()
+    } else {
+        format!("there are {}", names.join(", "))
+    };
     let unknown = given.keys().find(|name| !names.contains(&name.as_str()));
-    let wrong = parameters.iter().filter_map(|own| Some((own.name.clone(), own.value(given).err()?)));
+    let wrong =
+        parameters.iter().filter_map(|own| Some((own.name.clone(), own.value(given).err()?)));
     wrong.chain(unknown.map(|name| (name.clone(), format!("is no parameter ({known})")))).collect()
 }
 
@@ -245,5 +263,8 @@ pub(super) fn settle(parameters: &[Parameter], given: &Values) -> Result<Values,
         let each = problems.iter().map(|(name, cause)| format!("`{name}` {cause}"));
         return Err(Vec::from_iter(each).join("; "));
     }
-    Ok(parameters.iter().filter_map(|own| Some((own.name.clone(), own.value(given).ok()??))).collect())
+    Ok(parameters
+        .iter()
+        .filter_map(|own| Some((own.name.clone(), own.value(given).ok()??)))
+        .collect())
 }

@@ -45,10 +45,14 @@ fn values_fill_a_job_and_what_has_none_is_left_out() {
     assert_eq!((plain.env.unwrap().len(), plain.stage_in.unwrap().len()), (0, 1));
     assert_eq!(plain.files.unwrap()["run.conf"], "rate=;");
 
-    let given = [("fast", "Yes"), ("rate", " 1e-3"), ("data", "a.b/$(x) y.fa.gz"), ("mode", "HIGH")];
+    let given =
+        [("fast", "Yes"), ("rate", " 1e-3"), ("data", "a.b/$(x) y.fa.gz"), ("mode", "HIGH")];
     let site = values(&[("program", "/opt/solve 2")]);
     let full = read(job).unwrap().render(&values(&given), &site).unwrap().remove(0);
-    assert_eq!(full.command, ["/opt/solve 2", "--fast", "-r", "1e-3", "--in=data.fa.gz", "high", "{{mode}}"]);
+    assert_eq!(
+        full.command,
+        ["/opt/solve 2", "--fast", "-r", "1e-3", "--in=data.fa.gz", "high", "{{mode}}"]
+    );
     let staged = &full.stage_in.unwrap()[1];
     assert_eq!((&*staged.from, staged.to.as_deref()), ("a.b/$(x) y.fa.gz", Some("data.fa.gz")));
 }
@@ -74,7 +78,8 @@ fn a_bad_value_is_named() {
     }
     let error = render("command = ['true']\ntime = '{{note}}'", &[("note", "soon")]).unwrap_err();
     assert!(error.starts_with("with these values, line 16, column 8: `time` takes"), "{error}");
-    let error = render("command = ['a', '{{note}}']\nlines = ['x']", &[("note", "{}")]).unwrap_err();
+    let error =
+        render("command = ['a', '{{note}}']\nlines = ['x']", &[("note", "{}")]).unwrap_err();
     assert!(error.contains("cannot be {}"), "{error}");
     let many = format!("command = ['a']\nenv.A = '{}'", "{{note}}".repeat(65));
     assert!(render(&many, &[("note", &"x".repeat(65_536))]).unwrap_err().contains("over 4 MiB"));
@@ -136,7 +141,9 @@ fn a_fault_has_its_place() {
 #[test]
 fn a_file_as_windows_saves_it_reads_the_same() {
     let clean = format!("{HEAD}script = '''\necho é\necho {{{{cpus}}}}\n'''\n");
-    let jobs = |text: &str| Template::read(text.as_bytes()).unwrap().render(&Values::new(), &Values::new());
+    let jobs = |text: &str| {
+        Template::read(text.as_bytes()).unwrap().render(&Values::new(), &Values::new())
+    };
     assert_eq!(jobs(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))), jobs(&clean));
     assert_eq!(jobs(&clean).unwrap()[0].script.as_deref(), Some("echo é\necho 2\n"));
 }

@@ -78,7 +78,11 @@ struct AppProblems {
     problems: Problems,
 }
 
-fn check_app_values(call: &Call, _: NoQuery, Json(check): Json<AppCheck>) -> Result<Json<AppProblems>> {
+fn check_app_values(
+    call: &Call,
+    _: NoQuery,
+    Json(check): Json<AppCheck>,
+) -> Result<Json<AppProblems>> {
     let template = call.hub().trusted.app(call.part("app"))?;
     let action = |name| {
         let found = template.actions.iter().find(|action| action.name == name);
@@ -122,7 +126,8 @@ struct AppActions {
 }
 
 fn list_actions(call: &Call, _: NoQuery, (): ()) -> Result<Json<AppActions>> {
-    let (app, actions) = call.hub().trusted.app_of(call.job())?.map(|app| (app.name, app.actions)).unzip();
+    let (app, actions) =
+        call.hub().trusted.app_of(call.job())?.map(|app| (app.name, app.actions)).unzip();
     Ok(Json(AppActions { app, actions: actions.unwrap_or_default() }))
 }
 
