@@ -1,6 +1,6 @@
 // The administration of clusters that other batch systems run.
 
-const DRIVERS = ["slurm", "gridengine", "pbs", "lsf", "htcondor", "loadleveler", "yarn", "fork"];
+const DRIVERS = ["slurm", "gridengine", "pbs", "torque", "lsf", "htcondor", "loadleveler", "yarn", "fork"];
 
 const filledLines = (text) => text.split("\n").map((line) => line.trim()).filter(Boolean);
 const writePairs = (pairs) => pairs.map((pair) => pair.join(" = ")).join("\n");

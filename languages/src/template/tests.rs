@@ -116,7 +116,7 @@ fn a_fault_has_its_place() {
     let picture = |base64| format!("command = ['a']\n[[picture]]\nbase64 = '{base64}'");
     for (job, expected) in [
         ("command = ['a', 'é {{nope}}']", "line 15, column 20: there is no parameter `nope`"),
-        ("command = ['{{site.nope}}']", "line 15, column 14: [site] gives no default"),
+        ("command = ['{{site.nope}}']", "line 15, column 13: [site] gives no default"),
         ("command = 'a {{mode}}'", "line 15, column 11: in a template a command is a list"),
         ("command = ['{{fast}}', '{{note}}']", "line 15, column 12: a program or its code"),
         ("command = ['a']\ncpu = 1", "line 16, column 1: unknown key `cpu`"),

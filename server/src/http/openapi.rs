@@ -46,7 +46,7 @@ fn parameters(route: &Route, inputs: &mut SchemaGenerator, streams: bool) -> Vec
     let headers = [
         (streams, "Last-Event-ID", "Go on after the event with this id."),
         (
-            route.name == "submit",
+            ["submit", "submit_file", "run_app"].contains(&route.name),
             "Idempotency-Key",
             "Up to 255 bytes. A user's submissions with one key make one job.",
         ),
