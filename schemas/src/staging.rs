@@ -55,8 +55,9 @@ impl Staging {
         self.scratch.then(|| Self { scratch: true, beside: true, ..Self::default() })
     }
 
+    /// Whether a unit may send a [`Staged`], if only to say why it has not had its inputs.
     pub fn returns_files(&self) -> bool {
-        !self.outputs.is_empty()
+        !(self.outputs.is_empty() && self.inputs.is_empty())
     }
 }
 

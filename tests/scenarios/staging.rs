@@ -144,7 +144,7 @@ fn scratch_folders_go_however_a_job_ends() {
     let site = Apart::new(World::new(Log::Embedded), "");
     let start = |name: &str, flags: &str| {
         let script = format!(
-            "mkdir -p a/b; chmod 0 a; echo so far >{name}; echo $$ $PPID >$HOME/{name}; gate $HOME/never"
+            "mkdir -p a/b; chmod 0 a; echo so far >{name}; echo $$ $PPID >$HOME/{name}; exec gate $HOME/never"
         );
         let job = site.out(&format!("xjob submit {flags} --stage-out {name} -- sh -c '{script}'"));
         let pids = site.sorted(name, 1).remove(0);
@@ -171,6 +171,19 @@ fn scratch_folders_go_however_a_job_ends() {
     site.until(&lost, "state", "failed");
     site.out("xjob submit --wait --scratch --array 1-8 -- sleep 0.2");
     site.until_clean();
+}
+
+#[test]
+fn a_driven_job_gets_and_sends_its_files_through_a_depot() {
+    let site = Apart::new(World::new(Log::JetStream), "");
+    site.out("xjob cluster add hpc --driver fork --folder $HOME/hpc --allow-root; head -c 2500000 /dev/urandom >in");
+    site.out("xjob submit --cluster hpc --name first --stage-in in --stage-out 'copy=>job:' -- cp in copy");
+    let ran = site.mine(
+        "xjob submit --wait --cluster hpc --stage-in job:first --stage-out 'copy=>back' true",
+    );
+    assert!(ran.code == Some(0) && site.mine("cmp in back").code == Some(0), "{}", ran.err);
+    let ran = site.mine("xjob submit --wait --cluster hpc --stage-in file://$HOME/none true");
+    assert!(ran.code == Some(125) && ran.err.contains("no such file on"), "{}", ran.err);
 }
 
 #[test]

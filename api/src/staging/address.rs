@@ -8,6 +8,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use xjob_schemas::{Passage, Staging};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// Schemes that grid users write with no slash.
+const NAMES: [&str; 7] = ["gsiftp", "guid", "lfn", "mailto", "rns", "srm", "urn"];
 
 pub(super) enum Address<'a> {
     Path(&'a str),
@@ -27,9 +29,8 @@ impl<'a> Address<'a> {
             Some(("upload", id)) => Self::Upload(id),
             Some(("job", rest)) => Self::Job(rest),
             Some((scheme, rest))
-                if is_scheme(scheme)
-                    && (rest.starts_with("//")
-                        || scheme.eq_ignore_ascii_case("file") && rest.starts_with('/')) =>
+                if is_scheme(scheme) && rest.starts_with('/')
+                    || NAMES.contains(&&*scheme.to_ascii_lowercase()) =>
             {
                 Self::Url(Url::new(scheme, rest))
             }
@@ -56,6 +57,8 @@ pub(super) fn shown(text: &str) -> String {
 pub(super) struct Url<'a> {
     /// In lower case.
     pub scheme: String,
+    /// Empty if it has no authority.
+    slashes: &'a str,
     authority: &'a str,
     path: &'a str,
     /// With its `?`.
@@ -69,12 +72,21 @@ impl<'a> Url<'a> {
     fn new(scheme: &str, whole: &'a str) -> Self {
         let (rest, fragment) = whole.split_once('#').map_or((whole, None), |(a, b)| (a, Some(b)));
         let (rest, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+        let slashes = if rest.starts_with("//") { "//" } else { "" };
         let (authority, path) = match rest.strip_prefix("//") {
             Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
             None => ("", rest),
         };
         let is_unclear = authority.contains(':') && !authority.contains('@') && whole.contains('@');
-        Self { scheme: scheme.to_ascii_lowercase(), authority, path, query, fragment, is_unclear }
+        Self {
+            scheme: scheme.to_ascii_lowercase(),
+            slashes,
+            authority,
+            path,
+            query,
+            fragment,
+            is_unclear,
+        }
     }
 
     pub(super) fn host(&self) -> &str {
@@ -119,7 +131,7 @@ impl<'a> Url<'a> {
             path += if path.ends_with('/') { "" } else { "/" };
             path.extend(percent_encode(part.as_encoded_bytes(), RESERVED));
         }
-        format!("{}://{}{path}{}", self.scheme, self.authority, self.query)
+        format!("{}:{}{}{path}{}", self.scheme, self.slashes, self.authority, self.query)
     }
 }
 
@@ -127,7 +139,7 @@ impl std::fmt::Display for Url<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.is_unclear {
             true => write!(f, "{}://…", self.scheme),
-            false => write!(f, "{}://{}{}", self.scheme, self.host(), self.path),
+            false => write!(f, "{}:{}{}{}", self.scheme, self.slashes, self.host(), self.path),
         }
     }
 }

@@ -69,7 +69,15 @@ pub(super) fn of_job(spec: &Spec, job: &JobSubmitted, folder: Option<&Path>) -> 
             ("SLURM_CPUS_PER_TASK", text(demand.cpus)),
             ("SLURM_NTASKS SLURM_NPROCS", text(tasks)),
             ("SLURM_GPUS_ON_NODE", spec.gpus.filter(|&gpus| gpus > 0).and_then(text)),
-            ("SLURM_MEM_PER_NODE", demand.memory_bytes.and_then(|bytes| text(bytes >> 20))),
+            match demand.memory_bytes.map(|bytes| bytes >> 20) {
+                mib if tasks == spec.nodes.unwrap_or(1) => {
+                    ("SLURM_MEM_PER_NODE", mib.and_then(text))
+                }
+                mib => (
+                    "SLURM_MEM_PER_CPU",
+                    mib.and_then(|mib| text(mib / i64::from(demand.cpus.max(1)))),
+                ),
+            },
             ("SLURM_ARRAY_TASK_COUNT", job.array.as_ref().and_then(|array| text(array.count()))),
             ("SLURM_ARRAY_TASK_MIN", ranges.clone().map(|range| range.0).min().and_then(text)),
             ("SLURM_ARRAY_TASK_MAX", ranges.clone().map(last).max().and_then(text)),

@@ -86,10 +86,24 @@ impl Service {
         folder.map(|folder| OsString::from(folder).into())
     }
 
-    /// Whether it has outputs, and then whether [`Self::fetch`] would put them where its spec said.
-    pub fn awaits_outputs(&self, job: &JobState) -> Result<Option<bool>> {
-        let staging = self.staging(job)?.filter(Staging::returns_files);
-        Ok(staging.map(|staging| self.own_folder(&staging).is_some()))
+    /// For a submitter who has waited for the job: writes its outputs, and returns what went wrong in staging.
+    pub fn bring_back(&self, job: &JobState, progress: Progress) -> Result<Vec<String>> {
+        match self.staging(job)?.filter(Staging::returns_files) {
+            None => Ok(Vec::new()),
+            Some(staging) if self.own_folder(&staging).is_some() => {
+                Ok(self.fetch(job, None, progress)?.problems)
+            }
+            Some(staging) => {
+                let (has_outputs, id) = (!staging.outputs.is_empty(), job.id);
+                let advice = format!("it was submitted from elsewhere, so use `xjob fetch {id}`");
+                Ok(self
+                    .outputs(job)?
+                    .problems
+                    .into_iter()
+                    .chain(has_outputs.then_some(advice))
+                    .collect())
+            }
+        }
     }
 
     fn harvest(&self, job: &JobState, staging: Option<&Staging>, field: &Field) -> Result<Harvest> {
@@ -117,7 +131,7 @@ impl Service {
         };
         let asked = staging.map(|_| &asked as Asked);
         let mut harvest = Harvest::new(&Depot::Log(self.log()), job.id, &sent, asked, field)?;
-        if staging.is_some_and(Staging::returns_files) {
+        if staging.is_some_and(|staging| !staging.outputs.is_empty()) {
             let silent = latest
                 .values()
                 .filter(|unit| !ranks.contains_key(unit))

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use xjob_schemas::{Holder, Item, Passage, Returned, Staged};
+use xjob_schemas::{Clash, Holder, Item, Passage, Returned, Staged};
 
 use super::address::{Address, Url, is_own, is_own_passage, shown};
 use super::child::say;
@@ -42,6 +42,17 @@ impl Unit {
         Ok(())
     }
 
+    /// So that a submitter who waits is told why, and not only the job's output.
+    pub(super) fn give_up(&self, error: &anyhow::Error) {
+        let cause = Returned { problems: vec![format!("{error:#}")], ..Returned::default() };
+        let _ = self.with_depot(|depot| self.announce(depot, &[cause]));
+    }
+
+    fn announce(&self, depot: &Depot, all: &[Returned]) -> Result<()> {
+        let listing = depot.put_listing(&Holder::Job(self.id.0), &all)?;
+        depot.announce(self.id, Staged { rank: self.place.rank, task: self.place.task, listing })
+    }
+
     /// One that fails does not keep the others back. One that is missing is no failure.
     pub(super) fn send_back(&self) -> Result<()> {
         let outputs = &self.cue.staging.outputs;
@@ -55,7 +66,7 @@ impl Unit {
                 let is_one_for_all = url_of(asked).is_some_and(|url| {
                     let is_apart = asked.to.as_deref().is_some_and(is_own)
                         || is_own(&asked.from) && url.path().ends_with('/');
-                    !is_apart && asked.if_exists != xjob_schemas::Clash::Append
+                    !is_apart && asked.if_exists != Clash::Append
                 });
                 if self.has_peers && self.place.rank > 0 && is_one_for_all {
                     continue;
@@ -82,9 +93,7 @@ impl Unit {
                 }
                 all.push(returned);
             }
-            let listing = depot.put_listing(&Holder::Job(self.id.0), &all)?;
-            depot
-                .announce(self.id, Staged { rank: self.place.rank, task: self.place.task, listing })
+            self.announce(depot, &all)
         };
         self.with_depot(send).context("cannot send the outputs back")?;
         ensure!(failures == 0, "{failures} of the job's outputs could not be sent");

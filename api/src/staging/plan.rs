@@ -11,7 +11,7 @@ use xjob_languages::{IfExists, Spec, Transfer};
 use xjob_schemas::{Bytes, Clash, Content, Item, JobSubmitted, Passage, Staging};
 use xjob_store::{replace_file, secret};
 
-use super::address::{Address, stays_inside};
+use super::address::{Address, mentions, stays_inside};
 use super::check::survey;
 use super::depot::Depot;
 use super::gather::item_for;
@@ -89,7 +89,7 @@ impl Service {
         staging.folder = folder.map(|folder| OsString::from(folder).into());
         staging.once = spec.once == Some(true) && job.array.is_none();
         staging.variables = dialect::of_job(spec, job, folder);
-        if folder.is_some() && staging.returns_files() {
+        if folder.is_some() && !staging.outputs.is_empty() {
             replace_file(&self.receipt(&staging), &[])?;
         }
         Ok(Some(staging))
@@ -98,8 +98,9 @@ impl Service {
     /// It exists if these outputs were asked for from this home. Whoever has a user's token, as
     /// their jobs do, can submit in their name, and must not choose where `fetch` writes.
     pub(super) fn receipt(&self, staging: &Staging) -> PathBuf {
-        let has_name =
-            staging.outputs.iter().any(|output| format!("{output:?}").contains("{name}"));
+        let texts =
+            staging.outputs.iter().flat_map(|output| output.to.iter().chain([&output.from]));
+        let has_name = texts.into_iter().any(|text| mentions(text, &["name"]));
         let asked =
             (&staging.outputs, &staging.folder, has_name.then_some(&staging.name), &staging.user);
         let bytes = rmp_serde::to_vec(&asked).expect("it can be encoded");

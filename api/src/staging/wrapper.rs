@@ -112,8 +112,9 @@ impl Unit {
 
     fn perform(&self, words: &[OsString]) -> Result<Exit> {
         let staging = &self.cue.staging;
-        self.check_outputs()?;
-        self.bring_in()?;
+        self.check_outputs()
+            .and_then(|()| self.bring_in())
+            .inspect_err(|error| self.give_up(error))?;
         let variables = self.variables()?;
         let mut main = command(&self.with_script(words)?, &variables);
         if staging.once && self.place.rank > 0 {
@@ -155,7 +156,7 @@ impl Unit {
             Some((own, (self.has_peers || self.place.task.is_some()) && !is_apart))
         });
         let echoes = child::redirect(&mut main, paths)?;
-        if echoes.is_empty() && epilogue.is_empty() && !staging.returns_files() {
+        if echoes.is_empty() && epilogue.is_empty() && staging.outputs.is_empty() {
             let error = main.exec();
             return Ok(child::not_started(&main, &error));
         }

@@ -1,12 +1,11 @@
 //! `xjob fetch`, and the hidden command that stages a unit's files
 
 use std::io::Write;
-use std::path::Path;
 
 use anyhow::Result;
 use xjob_aggregator::JobState;
 use xjob_api::Service;
-use xjob_api::staging::{self, OutputFile, Outputs};
+use xjob_api::staging::{self, OutputFile};
 use xjob_node::warn;
 
 use super::trace::with_bar;
@@ -23,14 +22,13 @@ pub(crate) fn run(command: StagingCommands, out: &mut dyn Write) -> Result<i32> 
     }
 }
 
-fn write(service: &Service, job: &JobState, folder: Option<&Path>) -> Result<Outputs> {
-    with_bar("fetching", |progress| service.fetch(job, folder, progress))
-}
-
 fn fetch(FetchArgs { job, to, list, json }: FetchArgs, out: &mut dyn Write) -> Result<i32> {
     let service = service()?;
     let job = one_job(&service, job)?;
-    let outputs = if list { service.outputs(&job)? } else { write(&service, &job, to.as_deref())? };
+    let outputs = match list {
+        true => service.outputs(&job)?,
+        false => with_bar("fetching", |progress| service.fetch(&job, to.as_deref(), progress))?,
+    };
     if json {
         print_json(out, &outputs)?;
     } else if list && !outputs.files.is_empty() {
@@ -53,14 +51,7 @@ fn fetch(FetchArgs { job, to, list, json }: FetchArgs, out: &mut dyn Write) -> R
 
 /// For a job that has ended while its submitter waited.
 pub(crate) fn bring_back(service: &Service, job: &JobState) -> Result<()> {
-    match service.awaits_outputs(job)? {
-        Some(true) => {
-            write(service, job, None)?.problems.iter().for_each(|problem| warn(safe(problem)))
-        }
-        Some(false) => {
-            warn(format_args!("it was submitted from elsewhere: see `xjob fetch {}`", job.id))
-        }
-        None => {}
-    }
+    let problems = with_bar("fetching", |progress| service.bring_back(job, progress))?;
+    problems.iter().for_each(|problem| warn(safe(problem)));
     Ok(())
 }

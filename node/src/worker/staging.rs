@@ -41,7 +41,12 @@ impl Stage {
             input.listings = input.listing(rank).cloned().into_iter().collect();
         }
         let chosen = (staging.scratch && !recipe.directory.0.is_empty())
-            .then(|| std::env::home_dir().unwrap_or_default().join(OsString::from(&recipe.directory)).into())
+            .then(|| {
+                std::env::home_dir()
+                    .unwrap_or_default()
+                    .join(OsString::from(&recipe.directory))
+                    .into()
+            })
             .or_else(|| std::env::var_os(SCRATCH))
             .or_else(|| NODE_VARIABLES.get(SCRATCH).map(OsString::from))
             .filter(|parent| !parent.is_empty());
@@ -52,7 +57,12 @@ impl Stage {
                 .or_else(|_| Self::new("/tmp".as_ref(), staging.scratch))?,
         };
         let program = recipe.command.first().cloned().unwrap_or_default();
-        let cue = Cue { staging, program, user: recipe.user.clone(), node_variables: NODE_VARIABLES.clone() };
+        let cue = Cue {
+            staging,
+            program,
+            user: recipe.user.clone(),
+            node_variables: NODE_VARIABLES.clone(),
+        };
         let path = stage.folder.join(Cue::FILE);
         fs::write(&path, rmp_serde::to_vec_named(&cue)?)
             .and_then(|()| stage.scratch().map_or(Ok(()), fs::create_dir))

@@ -33,11 +33,8 @@ fn redirected_output_is_in_its_file_and_in_the_log() {
         let ran = site.file(&format!(
             "command = ['echo', 'ran']\nscratch = true\n{step} = ['sh', '-c', 'exit {code}']"
         ));
-        assert!(
-            ran.code == Some(code) && ran.err.contains(&format!("the {step} ended with {code}")),
-            "{}",
-            ran.err
-        );
+        assert_eq!(ran.code, Some(code));
+        assert_eq!(site.sh("xjob logs").err, format!("xjob: the {step} ended with {code}\n"));
         assert_eq!(ran.out, if step == "prologue" { "" } else { "ran\n" });
     }
 }

@@ -90,6 +90,7 @@ fn file_urls_are_the_nodes_and_other_schemes_need_a_command() {
     assert_eq!(site.read("tape"), "my-tape://two/all 1 2 my-tape://one/z.in\n");
     let cases = [
         ("--stage-in gsiftp://one/x", "gsiftp URLs need a command in XJOB_STAGE_GSIFTP"),
+        ("--stage-out 'x=>rns:PATH/x'", "cannot stage out to rns:PATH/x: rns URLs need"),
         ("--stage-out 'x=>srm://one/x'", "srm URLs need a command in XJOB_STAGE_SRM"),
         ("--env XJOB_STAGE_MY_TAPE=false --stage-in my-tape://one/x", "ended with exit status: 1"),
     ];
