@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use xjob_schemas::Dialect;
+
 use crate::document::{MOST_WARNINGS, check_expansion, clean, is_utf16, with_line_feeds};
 use crate::{Document, FILE_BYTES, Remark, Source, Spec, batch, jdl, jsdl, native, rsl};
 
@@ -30,8 +32,8 @@ impl Language {
             Self::Jsdl => jsdl::read,
             Self::Rsl => rsl::read,
             Self::Jdl => jdl::read,
-            Self::Slurm => batch::read,
-            Self::Pbs => batch::read,
+            Self::Slurm => |source| batch::read_as(source, Dialect::Slurm),
+            Self::Pbs => |source| batch::read_as(source, Dialect::Pbs),
         }
     }
 }
@@ -59,7 +61,7 @@ pub fn read(
     if source.text.trim().is_empty() {
         return Err(source.remark(0, "the file is empty"));
     }
-    let mut document = reader(&source)?;
+    let mut document = reader(&source).map_err(|error| with_hint(error, source.text))?;
     let first = document.jobs().next().ok_or_else(|| source.remark(0, "it has no job"))??;
     let bytes_each = serde_json::to_vec(&first).map_or(0, |json| json.len());
     check_expansion(document.count, bytes_each).map_err(|cause| source.remark(0, cause))?;
@@ -69,6 +71,19 @@ pub fn read(
         document.warnings[MOST_WARNINGS].text = format!("{more} more warnings are not shown");
     }
     Ok(Some(document))
+}
+
+/// Names what pasting from a web page leaves behind, which is hard to see.
+fn with_hint(mut error: Remark, text: &str) -> Remark {
+    let line = text.lines().nth(error.line - 1).unwrap_or_default();
+    if line.contains('\u{A0}') {
+        error.text += " (this line has a no-break space)";
+    } else if line.contains(['“', '”', '‘', '’']) {
+        error.text += " (this line has curly quotes)";
+    } else if line.starts_with("```") {
+        error.text += " (this line is a Markdown fence)";
+    }
+    error
 }
 
 fn by_content(bytes: &[u8]) -> Option<Reader> {

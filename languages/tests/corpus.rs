@@ -125,15 +125,22 @@ fn files(folders: &[&str]) -> Vec<(String, String)> {
     entries.map(|entry| read(entry.unwrap())).collect()
 }
 
-const JOBS: &[&str] = &["jsdl"];
+const JOBS: &[&str] = &["jsdl", "rsl", "jdl"];
 
 #[test]
-fn each_file_reads_to_its_jobs_however_it_is_saved() {
-    for (name, text) in files(JOBS) {
+fn each_jsdl_file_reads_to_its_jobs() {
+    for (name, text) in files(&["jsdl"]) {
         let ((jobs, warnings), (wanted, parts)) = (specs(&text), expected(&name));
         assert_eq!(jobs, serde_json::from_value::<Vec<Spec>>(wanted).unwrap(), "{name}");
         let are_alike = warnings.iter().zip(&parts).all(|(warning, part)| warning.contains(part));
         assert!(are_alike && warnings.len() == parts.len(), "{name}: {warnings:#?}");
+    }
+}
+
+#[test]
+fn each_file_reads_the_same_however_it_is_saved() {
+    for (name, text) in files(JOBS) {
+        let jobs = specs(&text).0;
         for text in resaved(&text).into_iter().chain([text.replace('\n', "\n\n")]) {
             assert_eq!(specs(&text).0, jobs, "{name}: {text:?}");
         }

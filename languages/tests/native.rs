@@ -85,6 +85,8 @@ fn mistakes_are_named_with_their_place() {
         ("each-line = 'gone'", "cannot read `gone`: no such file"),
         ("grace = 5", "need `while`"),
         ("mem = 2G", "line 2, column 7: not TOML: "),
+        ("mem\u{a0}= 1", "this line has a no-break space"),
+        ("name = “x”", "this line has curly quotes"),
         ("job = []", "it has no job"),
         (&(job("a", "b") + &job("b", "a")), "line 5, column 1: a cycle: `b` comes after `a`"),
         (&(job("a", "x").repeat(2) + &job("b", "a")), "several jobs have that name"),
