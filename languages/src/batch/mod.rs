@@ -164,7 +164,9 @@ fn flags(text: &str, draft: &mut Draft) -> Result<[Vec<Flag>; 2], Slip> {
                         "this is read as a directive, though the batch system needs capitals";
                     draft.warnings.add(line.start, what);
                 }
-                flags[usize::from(dialect == Dialect::Pbs)].extend(line.flags()?);
+                let flags = &mut flags[usize::from(dialect == Dialect::Pbs)];
+                flags.extend(line.flags()?);
+                options::check_number(flags)?;
                 continue;
             }
         };

@@ -10,6 +10,7 @@ use crate::document::quoted;
 pub(crate) type Slip = (usize, String);
 
 const MOST: u64 = 1_000_000;
+const MOST_FLAGS: usize = 1000;
 
 pub(super) struct Line<'a> {
     pub dialect: Dialect,
@@ -100,10 +101,16 @@ impl Line<'_> {
                     return Err((at, format!("{name} can have no blank before its =")));
                 }
                 flags.push(Flag { at, name, value });
+                check_number(&flags)?;
             }
         }
         Ok(flags)
     }
+}
+
+pub(super) fn check_number(flags: &[Flag]) -> Result<(), Slip> {
+    let cause = "a script can have at most 1,000 options";
+    flags.get(MOST_FLAGS).map_or(Ok(()), |flag| Err((flag.at, cause.into())))
 }
 
 fn stray(at: usize, word: &str) -> Slip {

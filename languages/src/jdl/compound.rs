@@ -1,12 +1,13 @@
 //! Collections and DAGs.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use super::command::last_part;
-use super::scope::{Scope, word};
+use super::graph::Graph;
+use super::scope::Scope;
 use super::syntax::{self, Ad, Kind, Node};
 use super::{Ledger, job};
-use crate::batch::{Slip, hint};
+use crate::batch::Slip;
 use crate::document::{clean, quoted};
 use crate::{Remark, Source, Spec, Transfer};
 
@@ -133,20 +134,48 @@ pub(super) fn jobs(root: Scope) -> Result<Vec<Spec>, Slip> {
         return Err(wrong());
     }
     edges.iter().try_for_each(|entry| graph.connect(&entry.value, root.ledger))?;
-    let mut uses: HashMap<_, usize> = HashMap::new();
-    jobs.iter()
-        .flat_map(|job| job.stage_out.iter().flatten())
-        .for_each(|file| *uses.entry(destination(file)).or_default() += 1);
+    pass_files(root, &mut jobs, &mut graph)?;
     for (job, parents) in jobs.iter_mut().zip(&graph.parents) {
-        let is_shared: Vec<_> =
-            job.stage_out.iter().flatten().map(|file| uses[&destination(file)] > 1).collect();
-        set_apart(job, is_shared.into_iter());
-        job.after = (!parents.is_empty())
-            .then(|| parents.iter().map(|&parent| graph.names[parent].clone()).collect());
+        let names = parents.iter().map(|&parent| graph.names[parent].clone());
+        job.after = (!parents.is_empty()).then(|| names.collect());
     }
     let order =
         graph.order().map_err(|cause| (edges.first().map_or(0, |entry| entry.at), cause))?;
     Ok(order.into_iter().map(|number| std::mem::take(&mut jobs[number])).collect())
+}
+
+/// A node that takes another's output waits for it, and asks for it by the place that it went to.
+fn pass_files(root: Scope, jobs: &mut [Spec], graph: &mut Graph) -> Result<(), Slip> {
+    let mut uses: HashMap<_, usize> = HashMap::new();
+    for file in jobs.iter().flat_map(|job| job.stage_out.iter().flatten()) {
+        *uses.entry(destination(file)).or_default() += 1;
+    }
+    let mut outputs = HashMap::new();
+    for (maker, job) in jobs.iter_mut().enumerate() {
+        let is_shared = job.stage_out.iter().flatten().map(|file| uses[&destination(file)] > 1);
+        let is_shared: Vec<_> = is_shared.collect();
+        set_apart(job, is_shared.into_iter());
+        for file in job.stage_out.iter().flatten() {
+            let (prefix, name) = (format!("job:{}/", graph.names[maker]), last_part(&file.from));
+            let place = match file.to.as_deref().unwrap_or(name) {
+                folder if folder.ends_with('/') => format!("{folder}{name}"),
+                place => place.into(),
+            };
+            let to = (last_part(&place) != name).then(|| name.to_owned());
+            let from = if place.contains("://") { place } else { prefix.clone() + &place };
+            outputs.insert(prefix + &file.from, (maker, Transfer { from, to, if_exists: None }));
+        }
+    }
+    for (job, parents) in jobs.iter_mut().zip(&mut graph.parents) {
+        for file in job.stage_in.iter_mut().flatten() {
+            if let Some((maker, output)) = outputs.get(&file.from) {
+                root.ledger.spend(root.at("Nodes"), output.from.len())?;
+                parents.insert(*maker);
+                file.clone_from(output);
+            }
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn destination(file: &Transfer) -> (Option<String>, String) {
@@ -161,95 +190,5 @@ pub(super) fn set_apart(job: &mut Spec, is_shared: impl Iterator<Item = bool>) {
         if is_shared && file.to.as_ref().is_none_or(|to| to.ends_with('/')) {
             *file.to.get_or_insert_default() += &folder;
         }
-    }
-}
-
-#[derive(Default)]
-struct Graph {
-    names: Vec<String>,
-    /// By name in lower case.
-    numbers: HashMap<String, usize>,
-    parents: Vec<BTreeSet<usize>>,
-}
-
-impl Graph {
-    fn add(&mut self, at: usize, name: &str) -> Result<(), Slip> {
-        if name.len() > 255 {
-            return Err((at, "a node's name has at most 255 bytes".into()));
-        } else if self.numbers.insert(name.to_lowercase(), self.names.len()).is_some() {
-            return Err((at, format!("two nodes are named {}", quoted(name))));
-        }
-        self.names.push(name.into());
-        self.parents.push(BTreeSet::new());
-        Ok(())
-    }
-
-    fn side(&self, node: &Node) -> Result<Vec<usize>, Slip> {
-        match &node.kind {
-            Kind::Leaf(leaf) => {
-                let name = word(leaf);
-                let number = self.numbers.get(&name.to_lowercase()).ok_or_else(|| {
-                    let hint = if name.len() < 256 {
-                        hint(&name, self.names.iter().map(String::as_str))
-                    } else {
-                        String::new()
-                    };
-                    (node.at, format!("no node is named {}{hint}", quoted(&name)))
-                });
-                Ok(vec![*number?])
-            }
-            Kind::List(items) => Ok(items
-                .iter()
-                .map(|item| self.side(item))
-                .collect::<Result<Vec<_>, _>>()?
-                .concat()),
-            Kind::Ad(_) => Err((node.at, "expected a node's name".into())),
-        }
-    }
-
-    fn connect(&mut self, list: &Node, ledger: &Ledger) -> Result<(), Slip> {
-        let wrong = |node: &Node| {
-            (node.at, "Dependencies needs pairs, as in {{parent, child}, {a, {b, c}}}".to_owned())
-        };
-        let Kind::List(pairs) = &list.kind else { return Err(wrong(list)) };
-        for pair in pairs {
-            let Kind::List(sides) = &pair.kind else { return Err(wrong(pair)) };
-            let [parents, children] = &sides[..] else { return Err(wrong(pair)) };
-            let (parents, children) = (self.side(parents)?, self.side(children)?);
-            let bytes: usize = parents.iter().map(|&parent| self.names[parent].len() + 24).sum();
-            ledger.spend(pair.at, bytes.saturating_mul(children.len()))?;
-            children.into_iter().for_each(|child| self.parents[child].extend(&parents));
-        }
-        Ok(())
-    }
-
-    /// The error is the cause.
-    fn order(&self) -> Result<Vec<usize>, String> {
-        let mut waits: Vec<_> = self.parents.iter().map(BTreeSet::len).collect();
-        let mut children = vec![Vec::new(); waits.len()];
-        for (child, parents) in self.parents.iter().enumerate() {
-            parents.iter().for_each(|&parent| children[parent].push(child));
-        }
-        let mut ready: BTreeSet<_> = (0..waits.len()).filter(|&node| waits[node] == 0).collect();
-        let mut order = Vec::new();
-        while let Some(node) = ready.pop_first() {
-            order.push(node);
-            for &child in &children[node] {
-                waits[child] -= 1;
-                ready.extend((waits[child] == 0).then_some(child));
-            }
-        }
-        let Some(mut node) = waits.iter().position(|&count| count > 0) else { return Ok(order) };
-        let parent = |node: usize| {
-            self.parents[node].iter().copied().find(|&parent| waits[parent] > 0).unwrap_or(node)
-        };
-        let mut seen = BTreeSet::new();
-        while seen.insert(node) {
-            node = parent(node);
-        }
-        let [child, parent] = [node, parent(node)].map(|node| quoted(&self.names[node]));
-        Err(format!(
-            "the dependencies have a cycle: {child} waits for {parent}, which cannot start before it"
-        ))
     }
 }

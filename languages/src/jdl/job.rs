@@ -107,7 +107,8 @@ fn retries(scope: Scope) -> Result<Option<u32>, Slip> {
     } else {
         scope.within(scope.root).integer("DefaultNodeRetryCount")?
     };
-    Ok(scope.integer("RetryCount")?.or(usual).map(|count| count.clamp(0, 1000) as u32))
+    let own = scope.holder("RetryCount").integer("RetryCount")?;
+    Ok(own.or(usual).map(|count| count.clamp(0, 1000) as u32))
 }
 
 fn tags(scope: Scope) -> Result<Vec<String>, Slip> {

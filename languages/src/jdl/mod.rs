@@ -4,6 +4,7 @@ mod attributes;
 mod command;
 mod compound;
 mod expression;
+mod graph;
 mod job;
 mod parametric;
 mod scope;
@@ -41,12 +42,14 @@ impl Ledger {
 
 pub(crate) fn recognises(text: &str) -> bool {
     let text = syntax::uncommented(text).unwrap_or_else(|_| text.into());
-    let mut names =
+    let is_ad = text.contains(';') || text.trim_start().starts_with('[');
+    let names =
         text.split(['[', ';', '\n']).filter_map(|entry| syntax::assigned(entry.trim_start()));
-    (text.contains(';') || text.trim_start().starts_with('['))
-        && names.any(|name| {
-            ["executable", "nodes", "subjobs", "jobtype"].contains(&&*name.to_lowercase())
-        })
+    names.map(str::to_lowercase).any(|name| match &*name {
+        "executable" => is_ad || syntax::assigned(text.trim_start()).is_some(),
+        "nodes" | "subjobs" | "jobtype" | "stdoutput" | "inputsandbox" | "outputsandbox" => is_ad,
+        _ => false,
+    })
 }
 
 pub(crate) fn read(source: &Source) -> Result<Document, Remark> {

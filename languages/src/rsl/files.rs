@@ -176,8 +176,7 @@ impl<'a, 'g> Files<'a, 'g> {
         if is_remote(path) || is_uploaded {
             self.stage_in(relation, path, name)?;
         }
-        // What is neither staged nor in a folder of its own keeps its `./`.
-        Ok(if path.starts_with("./") && !self.is_staged_in(name) { path } else { name }.into())
+        Ok(if self.is_staged_in(name) { name.into() } else { path.replace(SCRATCH, ".") })
     }
 
     fn streams(&mut self) -> Result<(), Slip> {

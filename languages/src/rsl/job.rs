@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use xjob_expr::classad::Value;
 use xjob_schemas::Mpi;
 
-use super::expand::{Relation, Request, SCRATCH, SUBMITTER};
+use super::expand::{Relation, Request, SCRATCH};
 use super::files::Files;
 use crate::Spec;
 use crate::batch::{Per, Shape, Slip, count};
@@ -108,9 +108,11 @@ fn command(program: String, given: &mut Relations, spec: &mut Spec) -> Result<()
     let mut words = vec![program];
     let mut variables = BTreeMap::new();
     for relation in given.take("arguments").into_iter().chain(given.all("environment")) {
-        if relation.texts().iter().any(|text| {
-            text.contains(SUBMITTER) && text.split('\0').skip(1).step_by(2).any(str::is_empty)
-        }) {
+        if relation
+            .texts()
+            .iter()
+            .any(|text| text.split('\0').skip(1).step_by(2).any(str::is_empty))
+        {
             return Err((
                 relation.at,
                 "$(GLOBUSRUN_GASS_URL) can only name a file to be staged".into(),
