@@ -175,6 +175,10 @@ pub(crate) fn details(message: &Message) -> Value {
             json!({"node": placement.node, "units": placement.attempts.iter().map(|attempt| attempt.unit).collect::<Vec<_>>()})
         }
         Body::UnitNoted(note) => json!({"note": note.name()}),
+        Body::UnitSent { cluster } => json!({"cluster": cluster}),
+        Body::UnitDriven(it) => json!({"id": it.id, "detail": it.detail, "report": it.report}),
+        Body::UnitStaged(it) => json!({"rank": it.rank, "task": it.task}),
+        Body::JobOverdue { detail } => json!({"detail": detail}),
         Body::JobRecalled { cause } => json!({"cause": cause}),
         Body::JobAbandoned { obstacle, detail } => json!({"reason": obstacle, "detail": detail}),
         Body::UnitEvicted { cause, fate } => json!({"cause": cause, "fate": fate}),

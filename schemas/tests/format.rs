@@ -1,5 +1,7 @@
 //! The stored format: golden files, and what readers do with messages that they do not expect.
 
+#[path = "format/driven.rs"]
+mod driven;
 #[path = "format/scheduling.rs"]
 mod scheduling;
 
@@ -290,7 +292,14 @@ fn access_examples() -> Vec<Body> {
 }
 
 fn examples() -> Vec<Body> {
-    [unit_examples(), control_examples(), access_examples(), scheduling::examples()].concat()
+    [
+        unit_examples(),
+        control_examples(),
+        access_examples(),
+        scheduling::examples(),
+        driven::examples(),
+    ]
+    .concat()
 }
 
 #[test]

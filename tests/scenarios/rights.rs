@@ -27,6 +27,13 @@ const FRESH: &str = "share $(xjob submit --after held -- true)";
 const ENDED: &str = "share $(xjob submit --wait -- true)";
 const RESERVED: &str = "xjob reserve release r 2>/dev/null; xjob reserve create --name r --time 1h";
 const SCRIPT: &str = "echo 'function sense() end' | admin script load sensor - --name s";
+const CLUSTER: &str =
+    "admin cluster remove c 2>/dev/null; admin cluster add c --driver fork --gateway manual";
+const APP: &str = r#"echo "name = 'a'
+job = {command = ['true'], hold = true}
+actions = {p = {set = {p = '1'}}, c = {command = ['true']}}" >a.toml; admin app import a.toml >/dev/null"#;
+const OF_APP: &str = "share $(xjob app run a)";
+const STAGED: &str = "share $(xjob submit --wait --stage-out o -- touch o)";
 const METRIC: &str = "xjob metric set m 1 --job held && xjob metric buffer m --reader r --job held";
 
 /// A request, its body, what the owner does before each try, and who gets what. `{job}` is the job that
@@ -99,6 +106,24 @@ const TABLE: &[(&str, &str, &str, Row)] = &[
     ("PUT /v1/scripts/s", r#"{"kind": "sensor", "source": "function sense() end"}"#, "", ADMIN),
     ("GET /v1/scripts/s", "", "", ADMIN),
     ("DELETE /v1/scripts/s", "", SCRIPT, ADMIN),
+    ("GET /v1/clusters", "", "", ANYONE),
+    ("PUT /v1/clusters/c", r#"{"driver": "fork", "gateway": "manual"}"#, "", ADMIN),
+    ("GET /v1/clusters/c", "", "", ANYONE),
+    ("DELETE /v1/clusters/c", "", CLUSTER, ADMIN),
+    ("POST /v1/uploads", "", "", [415; 6]),
+    ("GET /v1/jobs/{job}/outputs", "", "", READ),
+    ("GET /v1/jobs/{new}/output?path=o", "", STAGED, READ),
+    ("GET /v1/apps", "", "", ANYONE),
+    ("POST /v1/apps", r#"{"source": "name = 'b'\njob.command = ['true']"}"#, "", ADMIN),
+    ("GET /v1/apps/a", "", APP, ANYONE),
+    ("GET /v1/apps/a/template", "", "", ANYONE),
+    ("GET /v1/apps/a/sites", "", "", ANYONE),
+    ("POST /v1/apps/a/check", "{}", "", ANYONE),
+    ("POST /v1/apps/a/jobs", "{}", "", ANYONE),
+    ("GET /v1/jobs/{new}/actions", "", OF_APP, READ),
+    ("POST /v1/jobs/{new}/actions/p", "{}", OF_APP, CONTROL),
+    ("POST /v1/jobs/{new}/actions/c", "{}", OF_APP, [404, 403, 403, 409, 403, 409]),
+    ("DELETE /v1/apps/a", "", APP, ADMIN),
     ("GET /v1/me", "", "", ANYONE),
     ("GET /v1/users", "", "", ADMIN),
     ("GET /v1/users/owner", "", "", ONESELF),

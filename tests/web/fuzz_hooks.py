@@ -1,4 +1,4 @@
-"""Loaded by schemathesis. They keep it from locking itself out, and from waiting for jobs that never run."""
+"""Loaded by schemathesis. They keep it from locking itself out, starting a gateway, or waiting for ever."""
 
 import os
 
@@ -19,6 +19,11 @@ def before_call(_context, case, _options):
     name, parts = case.operation.definition.raw["operationId"], case.path_parameters or {}
     if name in ("set_user", "remove_user") and parts.get("user") in KEPT_USERS:
         parts["user"] = "other"
+    if name == "set_cluster" and isinstance(case.body, dict):
+        case.body = {**case.body, "gateway": "manual"}
+    elif name == "set_cluster":
+        # A list would be read as the fields in their order.
+        case.body = "no cluster"
     if parts.get("credential") in KEPT_CREDENTIALS:
         parts["credential"] = "none"
     if parts.get("job") != ENDED_FOR_GOOD:

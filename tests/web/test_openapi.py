@@ -19,6 +19,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 
 CALLER = "fuzzer"
 POLICY = "function rank(job, node) return 1 end"
+TEMPLATE = "name = '%s'\njob = {command = ['true'], hold = true}\nactions.p.set.p = '1'\n"
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # They need a job that runs, or somewhere to send notifications.
 OUT_OF_REACH = {
@@ -60,6 +61,12 @@ def populate(site: Deployment, is_admin: bool) -> tuple[dict, subprocess.Popen, 
     for job in jobs[:-1]:
         user.call("PUT", f"/v1/jobs/{job}/grants/group:lab", {"right": "read"})
     site.add_user("spare")
+    for name in ("kept", "spare"):
+        site.admin.call("POST", "/v1/apps", {"source": TEMPLATE % name})
+        site.admin.call("PUT", f"/v1/clusters/{name}", {"driver": "fork", "gateway": "manual"})
+    (of_app,) = user.call("POST", "/v1/apps/kept/jobs", {})["ids"]
+    staged = user.submit(["touch", "o"], stage_out=[{"from": "o"}])
+    assert user.wait(staged)["state"] == "done"
     values = {
         **dict.fromkeys(["job", "first", "second"], jobs),
         **{f"{name} job": [queued, *jobs] for name in ("update", "suspend", "resume", "hold", "why")},
@@ -71,6 +78,18 @@ def populate(site: Deployment, is_admin: bool) -> tuple[dict, subprocess.Popen, 
         **{
             name: ["spare"] for name in ("release_reservation reservation", "unset_param param", "remove_script script")
         },
+        "app": ["kept"],
+        "cluster": ["kept"],
+        **{name: ["spare"] for name in ("remove_app app", "remove_cluster cluster")},
+        "import_app source": [TEMPLATE % "new"],
+        "driver": ["fork"],
+        "values": [{}],
+        "act action": ["p"],
+        "act job": [of_app],
+        "download_output job": [staged],
+        "path": ["o"],
+        "submit command": [["true"]],
+        "submit_file text": ["command = ['true']", "&(executable=/bin/true)", "#!/bin/sh\n#SBATCH -t 1\n"],
         "reserve duration_s": [0.001, 60],
         "start": [None, (datetime.now(UTC) + timedelta(days=1)).isoformat()],
         "duration_s": [1],
@@ -131,7 +150,7 @@ def narrow(document: dict, values: dict[str, list]):
         for kind, content in operation.get("requestBody", {}).get("content", {}).items():
             if kind == "application/msgpack":
                 content["schema"] = calls_on_the_log(values["job"])
-            else:
+            elif kind == "application/json":
                 body = document["components"]["schemas"][content["schema"]["$ref"].rpartition("/")[2]]
                 fields = {name: choices(operation, name, field) for name, field in body["properties"].items()}
                 content["schema"] = {**body, "properties": fields}

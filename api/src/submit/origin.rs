@@ -74,16 +74,23 @@ impl Origin {
         part.command = command_text(command);
         recipe.command = command.iter().cloned().map(Bytes::from).collect();
         directory.map(bytes).transpose()?;
+        let at_home = directory.and_then(|path| std::path::Path::new(path).strip_prefix("~").ok());
         let directory = match (&self.folder, directory) {
+            // A recipe's relative folder is in the account's home.
+            _ if at_home.is_some() => at_home.map(PathBuf::from),
             (Some(folder), Some(path)) => Some(folder.join(path)),
             (folder, None) => folder.clone(),
             (None, Some(path)) => {
-                valid(require(path.starts_with('/'), "directory must be a whole path"))?;
+                valid(require(
+                    path.starts_with('/'),
+                    "directory must be a whole path, or start with ~/",
+                ))?;
                 Some(path.into())
             }
         };
         if let Some(directory) = directory {
-            part.directory = directory.to_string_lossy().into();
+            let shown = std::path::Path::new("~").join(&directory);
+            part.directory = shown.to_string_lossy().into();
             recipe.directory = directory.into_os_string().into();
         }
         recipe.umask = self.umask;

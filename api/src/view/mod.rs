@@ -42,6 +42,7 @@ pub struct JobView {
     #[schemars(with = "Option<String>")]
     pub submitted: Option<Nanos>,
     pub request: Option<RequestView>,
+    pub batch: Option<BatchView>,
     pub detail: Option<String>,
     pub tasks: Option<TasksView>,
     /// Between its ranks, if it has several.
@@ -241,6 +242,7 @@ impl JobView {
                 .unwrap_or_default(),
             submitted: plan.map(|_| job.created),
             request: plan.map(|plan| RequestView::new(&plan.spec)),
+            batch: BatchView::of(job),
             detail: plan::detail(job, status),
             tasks: TasksView::of(job),
             imbalance: Imbalance::of(&units),

@@ -120,6 +120,10 @@ fn request(job: &JobView) -> summary::Lines {
     let expressions =
         [("require", &request.require), ("rank", &request.rank), ("while", &request.condition)];
     lines.extend(expressions.into_iter().filter_map(|(name, text)| Some((name, text.clone()?))));
+    lines.extend(job.batch.iter().map(|batch| {
+        let id = batch.id.as_ref().map(|id| format!("job {id} ")).unwrap_or_default();
+        ("batch", format!("{id}on {}: {}", batch.cluster, batch.state))
+    }));
     lines.extend((!after.is_empty()).then(|| ("after", after.join(", "))));
     lines
 }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -169,10 +169,8 @@ impl Worker {
                 .into_iter()
                 .for_each(|(name, value)| set(name, value));
         }
-        let directory = match recipe.directory.0.is_empty() {
-            true => std::env::home_dir().unwrap_or_default(),
-            false => PathBuf::from(OsString::from(&recipe.directory)),
-        };
+        let directory =
+            std::env::home_dir().unwrap_or_default().join(OsString::from(&recipe.directory));
         let stage = staging::Stage::set(recipe, attempt.rank)?;
         let directory = stage.as_ref().and_then(staging::Stage::scratch).unwrap_or(directory);
         std::env::set_current_dir(&directory)

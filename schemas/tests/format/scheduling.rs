@@ -92,7 +92,10 @@ pub(super) fn examples() -> Vec<Body> {
 }
 
 #[track_caller]
-fn reads_unchanged<T: Debug + PartialEq + Serialize + DeserializeOwned>(name: &str, value: T) {
+pub(super) fn reads_unchanged<T: Debug + PartialEq + Serialize + DeserializeOwned>(
+    name: &str,
+    value: T,
+) {
     let golden = golden(name, &rmp_serde::to_vec_named(&value).unwrap());
     assert_eq!(rmp_serde::from_slice::<T>(&golden).unwrap(), value);
 }
