@@ -14,6 +14,7 @@ from dashboard import dashboard
 from harness import cpu_seconds, identities, in_turns, report, resident_mib, running, seconds
 from interactive import interactive
 from jobs import array, history, nodes, submit
+from pilots import pilots
 from push import latency, push, rate, wakeups
 
 from api import api, lists, subscribers
@@ -80,7 +81,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
         (idle, start, storms, memory),
         (push, rate, latency, wakeups),
         (submit, array, history, nodes),
-        (schedule, interactive),
+        (schedule, interactive, pilots),
         (api, lists, subscribers, dashboard),
     ]
     for run in group
