@@ -8,7 +8,10 @@ use crate::lab::Lab;
 use crate::site::{Daemon, Site};
 use crate::world::{Log, World, column, list, on_every_log, wait_for};
 
-on_every_log!(settings_are_kept_changed_and_removed, a_cluster_joins_and_leaves_while_a_manager_runs);
+on_every_log!(
+    settings_are_kept_changed_and_removed,
+    a_cluster_joins_and_leaves_while_a_manager_runs
+);
 
 impl World {
     pub(crate) fn cluster_when(&self, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
@@ -33,7 +36,9 @@ fn settings_are_kept_changed_and_removed(world: World) {
         added["settings"]["pilots"],
         json!({"most": 3, "cpus": 1, "memory_bytes": 1u64 << 31, "time_limit_s": 3600.0, "idle_s": 60.0})
     );
-    world.sh("xjob cluster set big --env A= --ssh none --open=false --pilots none --queue long").ok();
+    world
+        .sh("xjob cluster set big --env A= --ssh none --open=false --pilots none --queue long")
+        .ok();
     let mut expected = added["settings"].clone();
     let changes = json!({"env": {"B": "2"}, "ssh": null, "ssh_flags": [], "open": false, "pilots": null, "queue": "long"});
     expected.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -125,7 +130,8 @@ fn a_gateway_starts_on_demand_and_under_a_server() {
     world.sh(run).ok();
     world.cluster_when("c", |cluster| cluster["state"] == "idle");
 
-    let start = "env XJOB_HOME=$HOME/server xjob server --json --listen 0 --nats-listen 0 >addresses";
+    let start =
+        "env XJOB_HOME=$HOME/server xjob server --json --listen 0 --nats-listen 0 >addresses";
     let _server = Daemon::start(&world, start);
     let found: Value = serde_json::from_str(&world.sorted("addresses", 1)[0]).unwrap();
     let (url, token) = (&found["url"], &found["admin_token_file"]);

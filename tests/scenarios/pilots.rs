@@ -33,13 +33,17 @@ fn add_slurm(world: &World, slurm: &Slurm, flags: &str) {
 fn small_jobs_run_in_pilots_that_then_leave(world: World) {
     let site = Site::new(world, "", &[]);
     let _rival = Daemon::start(&site, "xjob manager");
-    site.sh(&format!("{FORK} --attribute Disk=7 --pilots 2 --pilot-cpus 2 --pilot-idle 5s; seq 20 >lines")).ok();
+    site.sh(&format!(
+        "{FORK} --attribute Disk=7 --pilots 2 --pilot-cpus 2 --pilot-idle 5s; seq 20 >lines"
+    ))
+    .ok();
     let job = site.submit(
         r#"--cluster c --require 'Disk == 7' --env WORD=w --each-line lines -- sh -c 'echo $XJOB_NODE >>nodes; gate go; echo $WORD$0' {}"#,
     );
     let mut nodes = site.sorted("nodes", 4);
     nodes.dedup();
-    let mut expected = Vec::from_iter(pilots(&site).iter().map(|it| format!("c-{}", it["id"].as_str().unwrap())));
+    let mut expected =
+        Vec::from_iter(pilots(&site).iter().map(|it| format!("c-{}", it["id"].as_str().unwrap())));
     expected.sort();
     assert_eq!((nodes.len(), nodes), (2, expected));
     assert_eq!(site.last()["id"], *job);
@@ -48,7 +52,8 @@ fn small_jobs_run_in_pilots_that_then_leave(world: World) {
     assert_eq!(site.sh(&format!("xjob logs {job} | grep -c 'w[0-9]'")).out, "20\n");
 
     let place = |flags: &str| {
-        let submit = format!("timeout 90 xjob submit --cluster c --wait {flags} -- printenv XJOB_NODE");
+        let submit =
+            format!("timeout 90 xjob submit --cluster c --wait {flags} -- printenv XJOB_NODE");
         site.sh(&format!("{submit} >/dev/null && xjob logs last")).ok().out
     };
     assert_eq!([place("--cpus 3"), place("--time 2h"), place("--own-batch-job")], ["c\n"; 3]);
@@ -64,7 +69,8 @@ fn small_jobs_run_in_pilots_that_then_leave(world: World) {
 fn the_work_of_a_killed_pilot_is_retried(world: World) {
     let site = Site::new(world, "", &[]);
     site.sh(&format!("{FORK} --pilots 1 --pilot-idle 1s")).ok();
-    let task = r#"echo $$ $(cut -d" " -f4 /proc/$PPID/stat) >>pids; [ $XJOB_ATTEMPT = 2 ] || gate never"#;
+    let task =
+        r#"echo $$ $(cut -d" " -f4 /proc/$PPID/stat) >>pids; [ $XJOB_ATTEMPT = 2 ] || gate never"#;
     let job = site.submit(&format!("--cluster c --retries 1 -- sh -c '{task}'"));
     let pids = site.sorted("pids", 1).remove(0);
     let (task, pilot) = pids.split_once(' ').unwrap();
@@ -88,7 +94,10 @@ fn each_task_runs_once_while_pilots_reach_their_limit() {
     until_all_have_left(&site);
     assert_eq!(site.sh("cut -d' ' -f1 ran | sort | uniq -d").out, "");
     let tasks = &site.show(&job)["tasks"];
-    assert_eq!((&tasks["failed"], &tasks["done"]), (&json!(0), &json!(site.read("ran").lines().count())));
+    assert_eq!(
+        (&tasks["failed"], &tasks["done"]),
+        (&json!(0), &json!(site.read("ran").lines().count()))
+    );
     assert_eq!(pilots(&site)[0]["state"], "done");
     site.sh(&format!("xjob cancel {job}")).ok();
 }
@@ -141,7 +150,12 @@ fn a_pilots_token_is_good_for_its_own_node_and_units_alone() {
     assert_ne!(her_node, name);
     ana.out(&format!("xjob share {hers} --control bo"));
     let open = |token: &str| {
-        Location::embedded(&lab.path("home")).unwrap().through(&lab.login(token)).unwrap().open().unwrap()
+        Location::embedded(&lab.path("home"))
+            .unwrap()
+            .through(&lab.login(token))
+            .unwrap()
+            .open()
+            .unwrap()
     };
     let (log, node) = (open(&token), node_id(&name));
     fn status<T>(outcome: xjob_store::Result<T>) -> u16 {
@@ -158,7 +172,8 @@ fn a_pilots_token_is_good_for_its_own_node_and_units_alone() {
         panic!("those are not their first events")
     };
     assert_eq!(status(log.get_blob(&spec.main.recipe)), 403);
-    for other in [node_id(&her_node), node_id("n1"), node_id("c"), JobId::DIRECTORY, JobId::SCRIPTS] {
+    for other in [node_id(&her_node), node_id("n1"), node_id("c"), JobId::DIRECTORY, JobId::SCRIPTS]
+    {
         assert_eq!(status(log.newest(&[Filter::job(Stream::Events, other)])), 403);
     }
 

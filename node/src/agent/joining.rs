@@ -191,12 +191,7 @@ fn move_in(location: &Location, premises: &Premises, identity: &str) -> bool {
 }
 
 /// Two agents of one name would each take the other's units for lost.
-pub(crate) fn check_name(
-    log: &dyn Log,
-    premises: &Premises,
-    own: u64,
-    timeout: Nanos,
-) -> Result<()> {
+fn check_name(log: &dyn Log, premises: &Premises, own: u64, timeout: Nanos) -> Result<()> {
     let last = |stream| {
         Outage::ride(|| log.newest(&[Filter::unit(stream, premises.node, 0).about(Topic::Node)]))
     };

@@ -32,7 +32,6 @@ use crate::worker::wire::{Account, Key, Premises, Start, Status, Told};
 use crew::Crew;
 use forwarder::Errand;
 pub(crate) use forwarder::is_about;
-pub(crate) use joining::check_name;
 pub use joining::{AgentOptions, capacity, serve};
 use ledger::{Change, Held, Ledger};
 pub(crate) use obeying::request;
