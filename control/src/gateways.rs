@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
-use xjob_node::{local, warn};
+use xjob_node::{gateway, local, warn};
 use xjob_store::Location;
 
 use crate::Cluster;
@@ -44,6 +44,7 @@ impl Gateways {
             let pause = match last {
                 _ if !(is_ours && is_needed) => continue,
                 Some(last) if last.started.elapsed() < last.pause => continue,
+                _ if gateway::is_running(location, name) => continue,
                 Some(last) if last.started.elapsed() < 2 * LAST_PAUSE => {
                     LAST_PAUSE.min(2 * last.pause)
                 }

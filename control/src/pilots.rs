@@ -209,7 +209,7 @@ fn submission(
         cluster: name.into(),
         open: settings.open,
         owner: owner.clone(),
-        attributes: settings.attributes.clone(),
+        attributes: settings.published(name),
         size: size.clone(),
         host: location.is_embedded().then(|| location.node().into()),
     };

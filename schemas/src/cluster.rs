@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, JobId, Nanos, is_default};
+use crate::{Attribute, Attributes, JobId, Nanos, is_default};
 
 /// Every pilot's job has it.
 pub const PILOT_TAG: &str = "xjob-pilot";
@@ -100,6 +100,18 @@ pub struct PilotTerms {
 /// The name of the node that a pilot joins as.
 pub fn pilot_node(cluster: &str, job: JobId) -> String {
     format!("{cluster}-{job}")
+}
+
+impl Cluster {
+    /// The attributes of its gateway's node and of its pilots'.
+    pub fn published(&self, name: &str) -> Attributes {
+        let mut attributes = self.attributes.clone();
+        for (attribute, value) in [("Cluster", name), ("BatchSystem", &self.driver)] {
+            attributes.retain(|other, _| !other.eq_ignore_ascii_case(attribute));
+            attributes.insert(attribute.into(), Attribute::Text(value.into()));
+        }
+        attributes
+    }
 }
 
 impl Pilots {

@@ -106,7 +106,7 @@ fn each_task_runs_once_while_pilots_reach_their_limit() {
 fn only_pilots_reach_slurm_and_those_not_needed_are_cancelled() {
     let Some(slurm) = Slurm::start() else { return };
     let site = Site::new(World::new(Log::Server), "", &[]);
-    add_slurm(&site, &slurm, "--pilots 3 --pilot-cpus 4 --pilot-idle 2s");
+    add_slurm(&site, &slurm, "--pilots 3 --pilot-cpus 4 --pilot-idle 10s");
     // Slurm has room for two.
     let job = site.submit("--cluster c --array 1-1000 -- sh -c 'gate go; echo $XJOB_TASK >>ran'");
     site.cluster_when("c", |cluster| cluster["running"] == 2 && cluster["queued"] == 1);

@@ -100,6 +100,7 @@ pub(super) fn settings(cluster: &Cluster) -> Checked {
         cluster.poll_s.is_none_or(|pause| (0.1..=3600.0).contains(&pause)),
         "the time between polls must be from 100ms to 1h",
     )?;
+    require(cluster.attributes.len() <= MOST_WORDS, "there can be at most 100 attributes")?;
     xjob_node::OfferOptions::of_cluster(&cluster.attributes)
         .check()
         .map_err(|error| error.to_string())?;

@@ -137,12 +137,17 @@ impl Cluster {
             Body::JobSubmitted(spec) if spec.tags == [PILOT_TAG] => {
                 _ = outposts.enlist(message.job, spec)
             }
-            Body::UnitsPlaced(placement) => _ = outposts.credit(&placement.node),
+            Body::UnitStarted(started) => _ = outposts.credit(&started.node),
             Body::NodeJoined(joined) if self.nodes[&joined.name].is_pilot() => {
                 match job_of(&joined.name).filter(|job| outposts.pilots.contains_key(job)) {
                     Some(job) => self.follow_pilot(job),
                     None => _ = outposts.leaving.insert(joined.name.clone()),
                 }
+            }
+            Body::NodeJoined(joined)
+                if joined.offer.outpost.is_some() && !outposts.clusters.contains_key(&joined.name) =>
+            {
+                outposts.leaving.insert(joined.name.clone());
             }
             Body::RoundDecided { decisions, .. } => {
                 for node in std::mem::take(&mut outposts.departed) {

@@ -12,6 +12,8 @@ use xjob_store::Location;
 use super::{Agent, AgentOptions, OfferOptions, capacity, joining};
 
 const TIMEOUT: Nanos = 30 * SECOND;
+/// However short its idle time, the work that it came for has this long to reach it.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Pilot {
     pub outpost: Outpost,
@@ -19,7 +21,8 @@ pub(super) struct Pilot {
     pub folder: std::path::PathBuf,
     until: Nanos,
     patience: Duration,
-    busy: Instant,
+    /// Until when, if no work comes.
+    stays: Instant,
     is_closed: bool,
 }
 
@@ -56,7 +59,7 @@ pub fn pilot(terms: PilotTerms) -> Result<()> {
         folder: folder.path().into(),
         until: until.unwrap_or(Nanos::MAX),
         patience: Duration::try_from_secs_f64(size.patience_s())?,
-        busy: Instant::now(),
+        stays: Instant::now(),
         is_closed: false,
     };
     joining::join(location, options, Some(pilot), || {})
@@ -68,10 +71,10 @@ impl Agent {
         let Some(pilot) = &mut self.pilot else { return false };
         let is_idle = self.ledger.book.held.is_empty();
         if !is_idle {
-            pilot.busy = Instant::now();
+            pilot.stays = Instant::now() + pilot.patience;
         }
         if crate::now() < pilot.until {
-            return pilot.busy.elapsed() > pilot.patience;
+            return is_idle && Instant::now() > pilot.stays;
         }
         if !std::mem::replace(&mut pilot.is_closed, true) {
             self.say(Body::NodeDrained { drained: true });
@@ -80,8 +83,9 @@ impl Agent {
         is_idle
     }
 
-    /// A log that was slow to open was no lack of work.
     pub(super) fn begin_waiting(&mut self) {
-        self.pilot.iter_mut().for_each(|pilot| pilot.busy = Instant::now());
+        if let Some(pilot) = &mut self.pilot {
+            pilot.stays = Instant::now() + pilot.patience.max(FIRST_PATIENCE);
+        }
     }
 }
