@@ -105,7 +105,9 @@ pub fn start_gateway(
     let mut command = own_program();
     command.args(["gateway", cluster]).args(on_demand.then_some("--on-demand"));
     command.args(allows_root.then_some("--allow-root")).stderr(Stdio::inherit());
-    command.env("XJOB_HOME", location.home());
+    command
+        .env("XJOB_HOME", location.home())
+        .envs(location.nats_url().map(|url| ("XJOB_URL", url)));
     let prepare = move || {
         nix::sys::signal::SigSet::empty().thread_set_mask()?;
         Ok(nix::sys::prctl::set_pdeathsig((!on_demand).then_some(nix::sys::signal::SIGTERM))?)

@@ -145,7 +145,8 @@ impl Cluster {
                 }
             }
             Body::NodeJoined(joined)
-                if joined.offer.outpost.is_some() && !outposts.clusters.contains_key(&joined.name) =>
+                if joined.offer.outpost.is_some()
+                    && !outposts.clusters.contains_key(&joined.name) =>
             {
                 outposts.leaving.insert(joined.name.clone());
             }
