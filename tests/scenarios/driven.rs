@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::site::{Daemon, Site, is_alive};
-use crate::world::{Log, World, column, list, on_every_log, processes, wait_for};
+use crate::world::{Log, World, list, on_every_log, processes, wait_for};
 
 /// The cluster `hpc`, whose shared folder is `shared`, with a gateway that the test starts.
 struct Hpc<'a> {
@@ -37,7 +37,7 @@ impl<'a> Hpc<'a> {
     /// The batch system's id, once the gateway says this of it.
     fn until_said(&self, job: &str, words: &str) -> String {
         wait_for(&format!("{job} to be {words:?} there"), || {
-            let batch = self.show(job)["batch"].take();
+            let batch = self.json(&format!("xjob status {job} --json"))["batch"].take();
             batch["state"].as_str().filter(|state| state.contains(words))?;
             Some(batch["id"].as_str().unwrap_or_default().into())
         })
@@ -182,7 +182,7 @@ fn a_gateway_follows_its_cluster_and_a_failed_launch_goes_elsewhere() {
     )
     .ok();
     hpc.sh("timeout 90 xjob nodes --wait 2 && timeout 90 xjob submit --cluster any --rank Speed --wait true").ok();
-    assert_eq!(column(&hpc.events("unit_sent"), "cluster"), json!(["hpc", "spare"]));
+    assert_eq!(hpc.sh("xjob events last | grep unit_sent | grep -o '[a-z]*$'").out, "hpc\nspare\n");
 
     hpc.sh("xjob cluster set hpc --program none --attribute Speed=3").ok();
     let array = hpc.send("--require 'Speed == 3 && BatchSystem == \"fork\"' --array 1-4 true");
@@ -191,10 +191,19 @@ fn a_gateway_follows_its_cluster_and_a_failed_launch_goes_elsewhere() {
     assert_eq!(hpc.sorted("ranks", 3), ["0", "1", "2"]);
     assert_eq!(hpc.events("unit_sent").len(), 1);
 
+    hpc.sh("xjob cluster set hpc --submit-rate 0.001 --attribute Speed=4").ok();
+    wait_for("the change", || {
+        hpc.sh("xjob nodes show hpc | grep 'Speed.*4'").code.filter(|&code| code == 0)
+    });
+    let [in_turn, throttled] = [(); 2].map(|()| hpc.send("true"));
+    hpc.until_said(&throttled, "rate of submissions is limited");
+    assert_eq!(hpc.ending(&in_turn)[0], "done");
+
     hpc.sh("xjob cluster remove hpc").ok();
     hpc.open("go");
     assert_eq!(hpc.ending(&gang)[0], "done");
     assert_eq!(list(&hpc.show(&gang)["units"]).len(), 3);
+    assert!(hpc.events("unit_sent").is_empty());
     hpc.until_cleared();
     wait_for("the gateway to leave", || hpc.sh("xjob gateway hpc").code.filter(|&code| code == 0));
     assert_eq!(hpc.gateway.end(Signal::SIGCONT), Some(0));

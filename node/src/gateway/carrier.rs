@@ -14,7 +14,9 @@ use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
-use xjob_schemas::{Body, Bytes, Exit, Message, Request, SECOND, Stream, Subject, UnitId};
+use xjob_schemas::{
+    Body, Bytes, Exit, Message, Request, SECOND, Stream, Subject, UnitEnded, UnitId,
+};
 use xjob_store::{SpoolFolder, SpoolName};
 
 use super::folder::{self, MANIFEST, Manifest, Paper, Trail};
@@ -30,7 +32,7 @@ const LAST_PAUSE: Duration = Duration::from_secs(1);
 /// Most batch systems signal every process, so the unit has this long to end by itself.
 const OWN_END: Duration = Duration::from_secs(1);
 /// The unit may die of the batch system's signal this long before that reaches the carrier.
-const SIGNAL_LAG: u16 = 250;
+const SIGNAL_LAG: Duration = Duration::from_secs(1);
 /// Less than Slurm leaves between `SIGTERM` and `SIGKILL`.
 const GRACE: i64 = 20 * SECOND;
 
@@ -46,7 +48,7 @@ struct Carrier {
     spool: (u64, u64),
     /// How far the requests have been read, and the ids among them.
     told: (u64, HashSet<u64>),
-    exit: Option<Exit>,
+    report: Option<UnitEnded>,
     is_signalled: bool,
     /// When to end the unit for the batch system.
     ending: Option<Instant>,
@@ -96,7 +98,7 @@ pub fn carry(folder: PathBuf) -> Result<bool> {
         copied: 0,
         spool: (0, 0),
         told: Default::default(),
-        exit: None,
+        report: None,
         is_signalled: false,
         ending: None,
     };
@@ -104,7 +106,8 @@ pub fn carry(folder: PathBuf) -> Result<bool> {
     carrier.tell(&Told::Start(start));
     carrier.attend(&mut signals);
     carrier.finish(&mut supervisor, &mut signals)?;
-    Ok(carrier.exit == Some(Exit::Code(0)) || manifest.units.len() > 1)
+    Ok(carrier.report.is_some_and(|report| report.exit == Some(Exit::Code(0)))
+        || manifest.units.len() > 1)
 }
 
 impl Carrier {
@@ -187,7 +190,7 @@ impl Carrier {
                     && let Ok(Message { body: Body::UnitEnded(report), .. }) =
                         Message::decode(&payload.0)
                 {
-                    self.exit = report.exit;
+                    self.report = Some(report);
                 }
             }
             if whole == 0 {
@@ -214,11 +217,13 @@ impl Carrier {
             }
             self.status.end = self.status.base + size;
         }
-        if !self.is_signalled && self.exit.is_none_or(|exit| exit.shell_status() > 128) {
-            let _ = poll(
-                &mut [PollFd::new(signals.fd(), PollFlags::POLLIN)],
-                PollTimeout::from(SIGNAL_LAG),
-            );
+        let ended = Instant::now();
+        while !self.is_signalled
+            && self.report.as_ref().is_none_or(super::is_by_stranger)
+            && ended.elapsed() < SIGNAL_LAG
+        {
+            std::thread::sleep(FIRST_PAUSE);
+            self.take_signals(signals);
         }
         let mut outage = crate::Outage::default();
         loop {

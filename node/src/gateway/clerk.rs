@@ -22,6 +22,8 @@ const SUBMISSIONS_PER_S: f64 = 10.0;
 const TICK: Duration = Duration::from_millis(250);
 /// A submission whose outcome is unknown may take this long to show in the queue.
 const LEAST_DOUBT: Duration = Duration::from_secs(3);
+/// A job that waits longer for its turn is told why.
+const LONG_TURN: Duration = Duration::from_secs(2);
 const SEARCH_PAUSE: Duration = Duration::from_secs(1);
 
 struct Clerk<'a> {
@@ -31,6 +33,8 @@ struct Clerk<'a> {
     sending: Patience,
     asking: Patience,
     searched: Instant,
+    /// When it may next submit.
+    turn: Option<Instant>,
     /// Since when the batch system has not known each.
     missing: BTreeMap<Key, Instant>,
     polls: polling::Polls,
@@ -47,33 +51,45 @@ fn known<T>(answer: Result<Option<T>, Failure>) -> Result<Option<T>, Failure> {
     if let Err(Failure::Refused(_)) = answer { Ok(None) } else { answer }
 }
 
+fn take_turn(site: &Site) -> Instant {
+    let (rate, mut next) =
+        (site.cluster.submissions_per_s.unwrap_or(SUBMISSIONS_PER_S), lock(&site.turn));
+    let turn = Instant::now().max(*next);
+    *next = turn + Duration::try_from_secs_f64(1.0 / rate).unwrap_or_default();
+    turn
+}
+
 pub(super) fn run(post: &Post) {
     let (sending, asking, missing, polls) = Default::default();
-    let mut clerk =
-        Clerk { post, site: &post.site, sending, asking, searched: Instant::now(), missing, polls };
+    let mut clerk = Clerk {
+        post,
+        site: &post.site,
+        sending,
+        asking,
+        searched: Instant::now(),
+        turn: None,
+        missing,
+        polls,
+    };
     let (mut changes, mut pause) = (0, Duration::ZERO);
     while post.rest(&mut changes, pause) {
         if clerk.asking.left().is_zero() {
             match clerk.look_after() {
                 Ok(false) => {}
-                Ok(true) => (clerk.asking, *lock(&post.trouble)) = Default::default(),
-                Err(fault) => {
-                    clerk.asking.fail();
-                    clerk.complain(&fault);
-                }
+                Ok(true) => clerk.asking = Patience::default(),
+                Err(fault) => clerk.asking.fail(fault),
             }
         }
         pause = clerk.send_next().min(TICK);
+        let trouble = clerk.sending.fault().or(clerk.asking.fault()).map(Fault::to_string);
+        let before = std::mem::replace(&mut *lock(&post.trouble), trouble.clone());
+        if let (None, Some(trouble)) = (before, trouble) {
+            crate::warn(format_args!("{}: {trouble}; still trying", post.site.name));
+        }
     }
 }
 
 impl Clerk<'_> {
-    fn complain(&self, fault: &Fault) {
-        if lock(&self.post.trouble).replace(fault.to_string()).is_none() {
-            crate::warn(format_args!("{}: {fault}; still trying", self.site.name));
-        }
-    }
-
     /// Whether the cluster was asked anything.
     fn look_after(&mut self) -> Result<bool, Fault> {
         let doubtful = self.post.each(|key, it| {
@@ -93,34 +109,44 @@ impl Clerk<'_> {
         let waiting = self.post.each(|key, it| {
             (it.stage == Stage::Waiting && it.is_whole()).then_some((it.ordered, key))
         });
-        let Some(&(_, key)) = waiting.iter().min().filter(|_| self.sending.left().is_zero()) else {
+        let Some(&(_, key)) = waiting.iter().min() else {
+            (self.sending, self.turn) = Default::default();
             return TICK;
         };
+        if !self.sending.left().is_zero() {
+            return TICK;
+        }
+        let post = self.post;
+        let explain = |detail: &str| {
+            for &(_, key) in &waiting {
+                post.site.with(key, |it| it.standing.detail = format!("not sent yet: {detail}"));
+            }
+            post.stir();
+        };
+        if self.turn.is_none() {
+            let turn = take_turn(self.site);
+            if turn > Instant::now() + LONG_TURN {
+                explain("the cluster's rate of submissions is limited");
+            }
+            self.turn = Some(turn);
+        }
+        if let Some(left) = self.turn.and_then(|turn| turn.checked_duration_since(Instant::now())) {
+            return left;
+        }
+        self.turn = None;
         match self.send(key) {
-            Ok(()) => (self.sending, *lock(&self.post.trouble)) = Default::default(),
+            Ok(()) => self.sending = Patience::default(),
             Err(Fault::Refused(cause)) => {
                 let cause = format!("{}: {cause}", self.site.name);
                 let _ = self.site.amend(key, |it| it.stage = Stage::Refused(cause));
+                self.post.stir();
             }
             Err(fault) => {
-                self.sending.fail();
-                self.complain(&fault);
-                for (_, key) in waiting {
-                    self.site.with(key, |it| it.standing.detail = format!("not sent yet: {fault}"));
-                }
+                explain(&fault.to_string());
+                self.sending.fail(fault);
             }
         }
-        self.post.stir();
         Duration::ZERO
-    }
-
-    fn await_turn(&self) {
-        let rate = self.site.cluster.submissions_per_s.unwrap_or(SUBMISSIONS_PER_S);
-        let mut next = lock(&self.site.turn);
-        let turn = Instant::now().max(*next);
-        *next = turn + Duration::try_from_secs_f64(1.0 / rate).unwrap_or_default();
-        drop(next);
-        std::thread::sleep(turn.saturating_duration_since(Instant::now()));
     }
 
     /// Returns what to submit, and whether an earlier gateway may have.
@@ -145,7 +171,7 @@ impl Clerk<'_> {
     fn send(&mut self, key: Key) -> Result<(), Fault> {
         let line = self.post.line()?;
         let Some((request, is_doubtful)) = self.pack(&line, key)? else { return Ok(()) };
-        self.await_turn();
+
         let is_wanted = self.site.amend(key, |it| {
             let is_wanted = it.stage == Stage::Waiting && it.is_whole();
             if is_wanted {
@@ -154,6 +180,7 @@ impl Clerk<'_> {
             }
             is_wanted
         })?;
+        self.post.stir();
         if is_doubtful || is_wanted != Some(true) {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use xjob_store::Record;
 
 use super::book::{Consignment, Stage, Unit};
 use super::endings::{self, Case};
-use super::folder::Paper;
+use super::folder::{Paper, TRAIL_BYTES};
 use super::line::{Fault, Line, nonsense};
 use super::post::{Patience, Post, Site, lone, refusal};
 use super::talk::{Answer, Ask, Seen, Watch};
@@ -29,8 +29,8 @@ pub(super) fn run(post: &Post) {
                 patience = Patience::default();
                 if is_needed { GATHER } else { IDLE }
             }
-            Err(_) => {
-                patience.fail();
+            Err(fault) => {
+                patience.fail(fault);
                 patience.left()
             }
         };
@@ -122,6 +122,14 @@ fn go_round(post: &Post, waits: &mut bool) -> Result<bool, Fault> {
     let (mut is_drained, mut records, mut seen) =
         (vec![true; looked.min(watched.len())], Vec::new(), Vec::new());
     for (index, now, page) in news {
+        if now
+            .trail
+            .iter()
+            .flat_map(|trail| &trail.host)
+            .any(|host| host.chars().count() as u64 > TRAIL_BYTES)
+        {
+            return Err(nonsense());
+        }
         *is_drained.get_mut(index).ok_or_else(nonsense)? = page.is_empty();
         let (key, Watch { job, unit, .. }, ..) = watched[index];
         let (page, ending) = sift(page, (job, unit));

@@ -64,9 +64,13 @@ pub(super) fn conclude(post: &Post, line: &Line, case: Case) -> Result<bool, Fau
         Some(Status { state: State::Ended(cause), .. }) if !was_told => Some(cause),
         _ => was_told.then_some(Cause::Cancelled),
     };
-    let is_signalled = trail.as_ref().is_some_and(|trail| trail.is_signalled);
+    let Trail { is_signalled, is_done, .. } = trail.unwrap_or_default();
+    // Some systems kill the unit and then its carrier, with no warning.
+    let was_killed = |ending: &Message| {
+        !is_done && matches!(&ending.body, Body::UnitEnded(report) if super::is_by_stranger(report))
+    };
     let last = match ending {
-        Some(ending) if was_told || !is_signalled => {
+        Some(ending) if was_told || !(is_signalled || was_killed(&ending)) => {
             site.append(vec![Record::from(&ending)]);
             return Ok(true);
         }

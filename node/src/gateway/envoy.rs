@@ -88,6 +88,7 @@ impl Envoy {
                 Err(error) if error.kind() == ErrorKind::NotFound => Answer::Done,
                 removed => removed.map(|()| Answer::Done).with_context(|| about(&path))?,
             },
+            Ask::Stir => Answer::Done,
             Ask::Collect { watches, waits } => self.lookout.collect(&watches, waits),
         })
     }

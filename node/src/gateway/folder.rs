@@ -17,7 +17,7 @@ pub(super) const DEPOT: &str = "depot";
 pub(super) const SENDING: &str = "sending";
 /// The script's environment before the cluster's own step.
 pub(super) const PRISTINE: &str = "pristine";
-const TRAIL_BYTES: u64 = 1 << 10;
+pub(super) const TRAIL_BYTES: u64 = 1 << 10;
 
 /// What every carrier of the batch job reads first.
 #[derive(Serialize, Deserialize)]

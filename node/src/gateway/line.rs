@@ -20,6 +20,7 @@ use crate::worker::wire::{self, Account};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = LONGEST_RUN.saturating_add(Duration::from_secs(60));
+const MOST_UNSENT: usize = 8;
 const CHATTER_BYTES: u64 = 64 << 10;
 const COMPLAINT_BYTES: u64 = 4 << 10;
 /// The administrator's flags come first, and for ssh the first value counts.
@@ -51,8 +52,9 @@ impl From<xjob_store::Error> for Fault {
 type Waiting = Mutex<Option<HashMap<u64, SyncSender<Reply>>>>;
 
 pub(super) struct Line {
-    /// With the number of the last ask.
-    stream: Mutex<(UnixStream, u64)>,
+    stream: UnixStream,
+    /// For the thread that writes, so that an envoy which does not read holds up only its own account.
+    asks: SyncSender<(u64, Ask)>,
     waiting: Arc<Waiting>,
     /// The account's part of the shared folder.
     pub root: PathBuf,
@@ -123,6 +125,12 @@ impl Line {
             return Err(if is_final { Fault::Refused(cause) } else { Fault::Away(cause) });
         }
         let _ = ours.set_read_timeout(None).and_then(|()| ours.set_write_timeout(Some(PATIENCE)));
+        let writer = ours.try_clone().map_err(away)?;
+        let (asks, unsent) = sync_channel(MOST_UNSENT);
+        std::thread::spawn(move || {
+            let _ = unsent.iter().try_for_each(|ask: (u64, Ask)| wire::write(&writer, &ask));
+            writer.shutdown(Shutdown::Both)
+        });
         let waiting = Arc::new(Waiting::new(Some(HashMap::new())));
         let callers = waiting.clone();
         std::thread::spawn(move || {
@@ -136,10 +144,13 @@ impl Line {
             let _ = reader.get_ref().shutdown(Shutdown::Both);
             child.wait()
         });
-        let (stream, root, program) = (Mutex::new((ours, 0)), PathBuf::new(), String::new());
-        let mut line = Self { stream, waiting, root, program };
+        let mut line =
+            Self { stream: ours, asks, waiting, root: PathBuf::new(), program: String::new() };
         let open = Ask::Open { folder: cluster.folder.clone(), env: cluster.env.clone() };
         let Answer::Opened { root, program } = line.ask(open)? else { return Err(nonsense()) };
+        if root.as_os_str().len().max(program.len()) > libc::PATH_MAX as usize {
+            return Err(nonsense());
+        }
         let given =
             cluster.program.clone().filter(|given| cluster.ssh.is_none() || given.starts_with('/'));
         (line.root, line.program) = (root, given.unwrap_or(program));
@@ -150,18 +161,10 @@ impl Line {
         lock(&self.waiting).is_some()
     }
 
-    fn send(&self, ask: Ask, caller: SyncSender<Reply>) {
-        let (stream, number) = &mut *lock(&self.stream);
-        *number += 1;
-        let _ = lock(&self.waiting).as_mut().map(|waiting| waiting.insert(*number, caller));
-        if wire::write(stream, &(*number, ask)).is_err() {
-            let _ = stream.shutdown(Shutdown::Both);
-        }
-    }
-
     pub(super) fn ask(&self, ask: Ask) -> Result<Answer, Fault> {
-        let (caller, reply) = sync_channel(1);
-        self.send(ask, caller);
+        let ((caller, reply), number) = (sync_channel(1), fastrand::u64(1..));
+        let _ = lock(&self.waiting).as_mut().map(|waiting| waiting.insert(number, caller));
+        let _ = self.asks.send((number, ask));
         let reply = reply.recv_timeout(PATIENCE).map_err(|_| {
             self.close();
             Fault::Away("the line to the cluster has closed".into())
@@ -186,11 +189,11 @@ impl Line {
 
     /// Has a `Collect` that waits answered now.
     pub(super) fn stir(&self) {
-        self.send(Ask::IsSending(PathBuf::new()), sync_channel(1).0);
+        let _ = self.asks.try_send((0, Ask::Stir));
     }
 
     fn close(&self) {
-        let _ = lock(&self.stream).0.shutdown(Shutdown::Both);
+        let _ = self.stream.shutdown(Shutdown::Both);
     }
 }
 

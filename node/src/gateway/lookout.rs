@@ -13,16 +13,18 @@ use super::talk::{Answer, Seen, Watch};
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LAST_PAUSE: Duration = Duration::from_secs(1);
 /// It rests at least this many times as long as a look took.
-const REST: u32 = 10;
+const REST: u32 = 3;
 /// It answers this often in any case, which shows that the line works.
 const SILENCE: Duration = Duration::from_secs(10);
 const NEWS_BYTES: usize = 4 << 20;
+const BACKLOG_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 struct Mood {
     /// Something else was asked since the last answer.
     is_stirred: bool,
     lively: Option<Instant>,
+    rested: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -37,6 +39,8 @@ impl Lookout {
     pub(super) fn collect(&self, watches: &[Watch], waits: bool) -> Answer {
         let asked = Instant::now();
         loop {
+            let rested = super::lock(&self.0).rested.unwrap_or(asked);
+            std::thread::sleep(rested.saturating_duration_since(Instant::now()));
             let began = Instant::now();
             let (mut news, mut looked, mut bytes) = (Vec::new(), 0, 0);
             let mut listed: Option<(&PathBuf, HashSet<PathBuf>)> = None;
@@ -55,6 +59,8 @@ impl Lookout {
                 looked += 1;
             }
             let mut mood = super::lock(&self.0);
+            // A backlog is read with no rest.
+            mood.rested = (bytes < BACKLOG_BYTES).then(|| Instant::now() + began.elapsed() * REST);
             let is_stirred = std::mem::take(&mut mood.is_stirred);
             if is_stirred || !news.is_empty() {
                 mood.lively = Some(began);
@@ -63,7 +69,7 @@ impl Lookout {
                 return Answer::News { looked, news };
             }
             let quiet = mood.lively.get_or_insert(began).elapsed();
-            let pause = (quiet / 5).clamp(FIRST_PAUSE, LAST_PAUSE).max(began.elapsed() * REST);
+            let pause = (quiet / 5).clamp(FIRST_PAUSE, LAST_PAUSE);
             drop(self.1.wait_timeout_while(mood, pause, |mood| !mood.is_stirred));
         }
     }

@@ -40,6 +40,13 @@ fn one_line(text: &str) -> String {
     words.join(" ").chars().filter(|letter| !letter.is_control()).take(LINE_CHARS).collect()
 }
 
+/// Whether a signal ended the unit that its supervisor had no reason to send.
+fn is_by_stranger(report: &xjob_schemas::UnitEnded) -> bool {
+    !report.cancelled
+        && report.limit.is_none()
+        && report.exit.is_some_and(|exit| exit.shell_status() > 128)
+}
+
 /// It has no name, and is on this host.
 fn scratch_file() -> std::io::Result<File> {
     tempfile::tempfile_in("/tmp")

@@ -86,19 +86,24 @@ pub(super) fn refusal(cause: impl Into<String>, again: bool) -> Body {
     Body::UnitRefused { cause: cause.into(), again, not_found: false }
 }
 
-/// Pauses that grow for as long as something keeps failing.
+/// Pauses that grow for as long as something keeps failing: since when, until when, and why.
 #[derive(Default)]
-pub(super) struct Patience(Option<(Instant, Instant)>);
+pub(super) struct Patience(Option<(Instant, Instant, Fault)>);
 
 impl Patience {
-    pub(super) fn fail(&mut self) {
-        let since = self.0.map_or_else(Instant::now, |(since, _)| since);
-        self.0 =
-            Some((since, Instant::now() + (since.elapsed() / 4).clamp(FIRST_RETRY, LAST_RETRY)));
+    pub(super) fn fail(&mut self, fault: Fault) {
+        let since = self.0.take().map_or_else(Instant::now, |(since, ..)| since);
+        let pause = (since.elapsed() / 4).clamp(FIRST_RETRY, LAST_RETRY);
+        self.0 = Some((since, Instant::now() + pause, fault));
     }
 
     pub(super) fn left(&self) -> Duration {
-        self.0.map_or(Duration::ZERO, |(_, until)| until.saturating_duration_since(Instant::now()))
+        let until = self.0.as_ref().map_or_else(Instant::now, |&(_, until, _)| until);
+        until.saturating_duration_since(Instant::now())
+    }
+
+    pub(super) fn fault(&self) -> Option<&Fault> {
+        self.0.as_ref().map(|(.., fault)| fault)
     }
 }
 
@@ -106,8 +111,8 @@ pub(super) struct Post {
     pub site: Arc<Site>,
     pub account: Option<Account>,
     line: Mutex<Option<Arc<Line>>>,
-    /// Held while the line is being opened; with why that last failed.
-    dialling: Mutex<(Patience, Option<Fault>)>,
+    /// Held while the line is being opened.
+    dialling: Mutex<Patience>,
     /// How often something has changed.
     changes: Mutex<u64>,
     changed: Condvar,
@@ -131,19 +136,18 @@ impl Post {
     }
 
     pub(super) fn line(&self) -> Result<Arc<Line>, Fault> {
-        let (patience, fault) = &mut *lock(&self.dialling);
+        let mut patience = lock(&self.dialling);
         if let Some(line) = lock(&self.line).clone().filter(|line| line.is_open()) {
             return Ok(line);
         }
-        if let Some(fault) = fault.clone().filter(|_| !patience.left().is_zero()) {
-            return Err(fault);
+        if let Some(fault) = patience.fault().filter(|_| !patience.left().is_zero()) {
+            return Err(fault.clone());
         }
         let opened = Line::open(&self.site.cluster, self.account.as_ref()).map(Arc::new);
-        (*lock(&self.line), *fault) = (opened.clone().ok(), opened.clone().err());
-        if opened.is_ok() {
-            *patience = Patience::default()
-        } else {
-            patience.fail()
+        *lock(&self.line) = opened.clone().ok();
+        match &opened {
+            Ok(_) => *patience = Patience::default(),
+            Err(fault) => patience.fail(fault.clone()),
         }
         opened
     }

@@ -185,6 +185,9 @@ impl Gateway {
         loop {
             self.staff_posts()?;
             let event = events.recv_timeout(TICK).ok();
+            if let Some(Event::Stop) = event {
+                return Ok(Leaving::ForGood);
+            }
             if self.roster.catch_up(&*self.site.log()).is_err() {
                 self.site.reopen();
             }
@@ -201,9 +204,12 @@ impl Gateway {
                 Some(Event::Replaced) => {
                     bail!("another gateway or an agent has joined as {:?}", self.site.name)
                 }
-                Some(Event::Stop) => return Ok(Leaving::ForGood),
+
                 None if !self.is_needed() => return Ok(Leaving::ForGood),
                 _ => {}
+            }
+            if self.is_removed {
+                self.give_up_unsent();
             }
             self.say_prepared()?;
             if reported.elapsed() >= REPORT || self.trouble() != trouble {

@@ -50,6 +50,7 @@ pub(super) enum Ask {
     /// Keeps the unit with this trail from starting, unless it has.
     Withdraw(PathBuf),
     Remove(PathBuf),
+    Stir,
     /// Answered when there is news, or when something else is asked.
     Collect {
         watches: Vec<Watch>,

@@ -41,7 +41,7 @@ fn slurm_gives_what_is_asked_and_refuses_in_its_own_words() {
     }
 
     let [by_us, by_hand] = [(); 2].map(|()| hpc.send("--batch-flag=--hold touch ran"));
-    let id = hpc.until_said(&by_hand, "JobHeldUser");
+    let id = hpc.until_said(&by_hand, "JobHeld");
     assert!(hpc.sh(&format!("xjob events {by_hand} --json")).out.contains("Partition=main"));
     assert_eq!(hpc.show(&by_hand)["reason"], "batch");
     slurm.sh(&format!("scancel {id}")).ok();
@@ -135,7 +135,7 @@ fn grid_engine_has_no_way_to_the_log() {
     is_supervised(&hpc);
     let deleted = hpc.send("gate never");
     let late = hpc.send("--batch-flag=-l --batch-flag=h_rt=3 gate never");
-    let gang = hpc.send("--ranks 2 -- sh -c 'echo $XJOB_RANK $NSLOTS >> ranks'");
+    let gang = hpc.send("--nodes 2 -- sh -c 'echo $XJOB_RANK $NSLOTS >> ranks'");
     let cut_off = hpc.send("sh -c 'echo $JOB_NAME; timeout 2 xjob nodes'");
     hpc.until(&deleted, "state", "running");
     engine.sh(&format!("qdel {}", hpc.until_said(&deleted, "running on"))).ok();

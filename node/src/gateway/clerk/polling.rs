@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use xjob_drivers::{Cause, Request, State, Status, Ticket};
 use xjob_schemas::{Driven, Nanos, SECOND};
 
-use super::{Clerk, known};
+use super::{Clerk, LEAST_DOUBT, known};
 use crate::gateway::book::{Consignment, Stage};
 use crate::gateway::folder::SENDING;
 use crate::gateway::line::{Fault, Line, Login};
@@ -128,7 +128,7 @@ impl Clerk<'_> {
         let Some(mut status) = past.or(listed) else {
             let since = self.missing.entry(key).or_insert_with(Instant::now);
             self.polls.quicken();
-            if sent.is_closed || since.elapsed() > driver.history_lag() {
+            if sent.is_closed || since.elapsed() > driver.history_lag().max(LEAST_DOUBT) {
                 self.site.amend(key, |it| {
                     it.stage = Stage::Gone(None);
                     it.standing.detail =
@@ -158,7 +158,8 @@ impl Clerk<'_> {
             {
                 return Ok(());
             }
-            State::Ended(Cause::Broken) => {
+            // Some systems keep such a job in the queue.
+            State::Ended(cause) if cause != Cause::Exit && is_listed => {
                 _ = known(driver.cancel(&login, &sent.ticket).map(Some))?
             }
             _ if is_requeued => {

@@ -19,7 +19,7 @@ const PREPARING: Nanos = 15 * SECOND;
 impl Gateway {
     /// The files have all of a batch before anything comes of it.
     pub(super) fn take_orders(&mut self, Batch { cursor, through, orders }: Batch) -> Result<()> {
-        let removed = format!("the cluster {} has been removed", self.site.name);
+        let removed = self.removal();
         let refused = orders.iter().filter_map(|order| match order {
             Order::Unstartable(key, cause) => Some(lone(*key, refusal(cause, false))),
             Order::Start(start) if self.is_removed => {
@@ -69,6 +69,21 @@ impl Gateway {
             self.join();
         }
         Ok(())
+    }
+
+    fn removal(&self) -> String {
+        format!("the cluster {} has been removed", self.site.name)
+    }
+
+    pub(super) fn give_up_unsent(&self) {
+        for (post, _) in &self.posts {
+            let refuse = |_, it: &mut Consignment| {
+                (it.stage == Stage::Waiting).then(|| it.stage = Stage::Refused(self.removal()))
+            };
+            if !post.each(refuse).is_empty() {
+                post.stir();
+            }
+        }
     }
 
     /// A gang is prepared once the batch system has taken it, so that one which is refused can go
