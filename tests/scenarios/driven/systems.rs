@@ -42,13 +42,13 @@ fn slurm_gives_what_is_asked_and_refuses_in_its_own_words() {
 
     let [by_us, by_hand] = [(); 2].map(|()| hpc.send("--batch-flag=--hold touch ran"));
     let id = hpc.until_said(&by_hand, "JobHeld");
-    assert!(hpc.sh(&format!("xjob events {by_hand} --json")).out.contains("Partition=main"));
     assert_eq!(hpc.show(&by_hand)["reason"], "batch");
     slurm.sh(&format!("scancel {id}")).ok();
     hpc.sh(&format!("xjob cancel {by_us}")).ok();
-    assert_eq!([by_us, by_hand].map(|job| hpc.ending(&job)[0].take()), ["cancelled"; 2]);
+    assert_eq!([&by_us, &by_hand].map(|job| hpc.ending(job)[0].take()), ["cancelled"; 2]);
     hpc.until_cleared();
     assert_eq!((slurm.sh("squeue -h").ok().out, hpc.path("ran").exists()), (String::new(), false));
+    assert!(hpc.sh(&format!("xjob events {by_hand} --json")).out.contains("Partition=main"));
 }
 
 #[test]
