@@ -1,5 +1,6 @@
 //! A `JobDescription` as a spec: its name, its program and its files.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
@@ -21,6 +22,8 @@ pub(super) const ULIMITS: [(&str, &str); 7] = [
     ("VirtualMemoryLimit", "as"),
 ];
 const APPLICATIONS: [&str; 3] = ["SPMDApplication", "POSIXApplication", "HPCProfileApplication"];
+/// Every argument could repeat it.
+const MOUNT_BYTES: usize = 1024;
 /// GridWay's.
 const JOB_ID: &str = "${JOB_ID}";
 
@@ -43,8 +46,11 @@ pub(super) fn read(description: Item) -> Result<Spec, Fault> {
     let (application, wants) = (description.get("Application"), description.get("Resources"));
     let programs: Vec<_> = APPLICATIONS.iter().filter_map(|name| application?.get(name)).collect();
     let systems = wants.into_iter().flat_map(|wants| wants.all("FileSystem"));
-    let systems =
-        Systems(systems.filter_map(|system| Some((system.peek_at("name")?, system))).collect());
+    let systems = Systems(
+        systems
+            .filter_map(|system| Some((system.peek_at("name")?, (system, OnceCell::new()))))
+            .collect(),
+    );
     read_program(&programs, &systems, &mut spec)?;
     // Grisu has resources under Application.
     let places: Vec<_> = wants.into_iter().chain(application).collect();
@@ -78,16 +84,20 @@ pub(super) fn read(description: Item) -> Result<Spec, Fault> {
     Ok(spec)
 }
 
-struct Systems<'a>(HashMap<String, Item<'a>>);
+/// Each file system, with its mount point once something has asked for that.
+struct Systems<'a>(HashMap<String, (Item<'a>, OnceCell<Option<String>>)>);
 
 impl Systems<'_> {
     /// `~` is the account's home.
     fn mount(&self, name: &str) -> Option<String> {
-        let system = self.0.get(name);
-        system.and_then(|system| system.get("name")).map(Item::taken);
+        let read = |system: &Item| {
+            system.get("name").map(Item::taken);
+            system.get("MountPoint").filter(|mount| mount.peek().len() <= MOUNT_BYTES)?.text()
+        };
+        let stated =
+            self.0.get(name).and_then(|(system, mount)| mount.get_or_init(|| read(system)).clone());
         let known = [("HOME", "~"), ("ROOT", "/"), ("TMP", "/tmp")];
-        let known = known.iter().find(|known| known.0 == name).map(|known| known.1.into());
-        system.and_then(|system| system.get("MountPoint")?.text()).or(known)
+        stated.or(known.iter().find(|known| known.0 == name).map(|known| known.1.into()))
     }
 
     /// `text` is that of `item`. Only a redirection and the folder can start at `~`.

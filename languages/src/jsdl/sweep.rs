@@ -61,7 +61,7 @@ impl Sweeps {
         let mut all = Self { description: description.id, ..Self::default() };
         all.sweeps = all.read_inside(reading, reading.item(0), source)?;
         let nodes = &reading.nodes[description.id..description.node().end];
-        let bytes = nodes.iter().map(|node| NODE_BYTES + node.text.trim().len()).sum::<usize>();
+        let bytes = nodes.iter().map(|node| NODE_BYTES + node.text.len()).sum::<usize>();
         let at = reading.item(0).get("Sweep").unwrap_or(description).node().at;
         check_expansion(all.count(), bytes + all.added_bytes)
             .map_err(|cause| (at, cause.into()))?;

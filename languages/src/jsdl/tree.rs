@@ -174,8 +174,11 @@ fn add(
         Ok(())
     };
     let text = element.children().filter(|child| child.is_text()).filter_map(|child| child.text());
-    let name = element.tag_name();
-    push(name.namespace(), name.name(), text.collect(), element.range().start)?;
+    let (name, mut text) = (element.tag_name(), text.collect::<String>());
+    if element.first_element_child().is_some() {
+        text = text.trim().into();
+    }
+    push(name.namespace(), name.name(), text, element.range().start)?;
     for attribute in element.attributes() {
         push(
             attribute.namespace(),
