@@ -23,6 +23,7 @@ pub enum Language {
     Pbs,
 }
 
+type Sign = fn(&str) -> bool;
 type Reader = fn(&Source) -> Result<Document, Remark>;
 
 impl Language {
@@ -93,7 +94,7 @@ fn by_content(bytes: &[u8]) -> Option<Reader> {
     if text.starts_with("#!") {
         return batch::recognises(&text).then_some(batch::read);
     }
-    let signs: [(fn(&str) -> bool, Reader); 8] = [
+    let signs: [(Sign, Reader); 8] = [
         (jsdl::recognises, jsdl::read),
         (native::recognises, native::read),
         (batch::recognises, batch::read),
