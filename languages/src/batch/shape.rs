@@ -59,7 +59,7 @@ impl Shape {
             Per::Node => amount.div_ceil(units / hosts),
             _ => amount.saturating_mul(tasks.div_ceil(units)),
         };
-        let is_even = tasks % hosts == 0
+        let is_even = tasks.is_multiple_of(hosts)
             && self.gpus.is_none_or(|gpus| share(hosts, gpus) % (tasks / hosts) == 0);
         let units = if is_even && tasks <= MOST_UNITS && !is_array { tasks } else { hosts };
         let gpus = self.gpus.map(|gpus| share(units, gpus));

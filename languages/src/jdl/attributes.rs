@@ -3,7 +3,7 @@
 use super::Ledger;
 use super::syntax::{Ad, Kind, Node};
 use crate::batch::hint;
-use crate::document::quoted;
+use crate::document::{MOST_WARNINGS, quoted};
 
 const KNOWN: &str = "AllowZippedISB ApplicationLauncher ApplicationLauncherArguments Arguments \
     BannedSites BatchSystem CERequirements CpuNumber CPUTime CurrentStep DataAccessProtocol \
@@ -23,11 +23,15 @@ const KNOWN: &str = "AllowZippedISB ApplicationLauncher ApplicationLauncherArgum
 
 pub(super) fn warn_of_unread(ad: &Ad, ledger: &Ledger) {
     for entry in &ad.entries {
+        if entry.is_read.get() {
+            descend(&entry.value, ledger);
+            continue;
+        } else if ledger.warnings.borrow().len() > 10 * MOST_WARNINGS {
+            // These are only counted, and a hint is slow.
+            ledger.warn(entry.at, "this is not honoured");
+            continue;
+        }
         let what = match KNOWN.split(' ').find(|name| name.eq_ignore_ascii_case(&entry.name)) {
-            _ if entry.is_read.get() => {
-                descend(&entry.value, ledger);
-                continue;
-            }
             Some(name @ ("ShallowRetryCount" | "DefaultNodeShallowRetryCount")) => {
                 format!("{name} is not honoured: a job that a node cannot start always moves on")
             }

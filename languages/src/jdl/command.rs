@@ -99,7 +99,7 @@ pub(super) fn line(programs: &[&Program], environment: &Environment) -> (Vec<Str
     let is_plain = |(number, program): (usize, &&Program)| {
         !program.path.contains('$')
             && !needs_shell(&program.arguments)
-            && !(number > 0 && program.is_staged)
+            && (number == 0 || !program.is_staged)
     };
     if environment.exports.is_empty() && programs.iter().enumerate().all(is_plain) {
         let words =

@@ -16,7 +16,7 @@ pub(super) const SCRATCH: &str = "\0PWD\0";
 pub(super) const SUBMITTER: &str = "\0\0";
 const PREDEFINED: [(&str, &str); 4] = [
     ("HOME", HOME),
-    ("LOGNAME", "\0LOGNAME\0"),
+    ("LOGNAME", "\0{LOGNAME:-$(id -un)}\0"),
     ("SCRATCH_DIRECTORY", SCRATCH),
     ("GLOBUSRUN_GASS_URL", SUBMITTER),
 ];

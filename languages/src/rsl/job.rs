@@ -9,7 +9,7 @@ use super::expand::{Relation, Request, SCRATCH};
 use super::files::Files;
 use crate::Spec;
 use crate::batch::{Per, Shape, Slip, count};
-use crate::document::Warnings;
+use crate::document::{MOST_WARNINGS, Warnings};
 
 /// Where these are repeated, all count. Of any other, the last does.
 const ADDITIVE: [&str; 9] = [
@@ -99,7 +99,15 @@ pub(super) fn read(request: &Request, is_arc: bool, warnings: &mut Warnings) -> 
     processes(is_arc, &mut given, &mut spec)?;
     let mut rest: Vec<_> = given.by_name.into_values().flatten().collect();
     rest.sort_by_key(|relation| relation.at);
-    rest.into_iter().for_each(|relation| given.warnings.add(relation.at, relation.unheeded()));
+    for (number, relation) in rest.into_iter().enumerate() {
+        // The later ones are only counted, and a hint is slow.
+        let what = if number < MOST_WARNINGS {
+            relation.unheeded()
+        } else {
+            "this is not honoured".into()
+        };
+        given.warnings.add(relation.at, what);
+    }
     Ok(spec)
 }
 

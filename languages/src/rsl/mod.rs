@@ -14,6 +14,7 @@ use syntax::Parser;
 
 const MOST_PARTS: usize = 16;
 const MOST_REQUESTS: usize = 10_000;
+const MOST_RELATIONS: usize = 100_000;
 
 pub(crate) fn recognises(text: &str) -> bool {
     Parser::new(text).resembles().unwrap_or(true)
@@ -28,6 +29,9 @@ pub(crate) fn read(source: &Source) -> Result<Document, Remark> {
 fn jobs(source: &Source, warnings: &mut Warnings) -> Result<Vec<Spec>, Slip> {
     let requests = expand::requests(&Parser::new(source.text).file()?, warnings)?;
     let mut relations = requests.iter().flat_map(|request| &request.relations);
+    if let Some(relation) = relations.clone().nth(MOST_RELATIONS) {
+        return Err((relation.at, "the requests can have at most 100,000 relations in all".into()));
+    }
     let is_arc = source.name.to_lowercase().ends_with(".xrsl")
         || (relations.clone().any(attributes::is_only_arc)
             && !relations.any(|relation| relation.name == "resourcemanagercontact"));

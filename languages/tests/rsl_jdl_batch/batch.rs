@@ -223,7 +223,10 @@ fn a_layout_gives_at_least_what_was_asked_for() {
         let text = format!("#SBATCH -N{nodes} -n{tasks} -c{cpus} --gres=gpu:{gpus} --mem=8G");
         let job = specs(&text).0.remove(0);
         let units = job.ranks.or(job.nodes).unwrap_or(1);
-        assert!(units <= 1000 && units % nodes == 0 && job.nodes.unwrap_or(1) == nodes, "{text}");
+        assert!(
+            units <= 1000 && units.is_multiple_of(nodes) && job.nodes.unwrap_or(1) == nodes,
+            "{text}"
+        );
         assert!(job.cpus.unwrap() * units >= tasks * cpus, "{text}");
         assert_eq!(job.gpus.unwrap() * units, gpus * nodes, "{text}");
         let spare = job.memory_bytes.unwrap() * i64::from(units / nodes) - (8 << 30);

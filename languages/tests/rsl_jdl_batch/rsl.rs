@@ -41,7 +41,7 @@ fn variables_are_replaced_from_left_to_right() {
     let command = ["/t/bin/a", "/u/d", "x/u/u", "ab", "none", "", "$(TOP)", "/u", "z"];
     check(text, json!([{"command": command}]), &["`top` is not defined"]);
     let text = "&(executable=$(HOME)/go)(arguments='a; b' \"\")(environment=(U $(LOGNAME))(V 1))";
-    let script = r#"export U="$LOGNAME"; exec "$HOME"/go 'a; b' ''"#;
+    let script = r#"export U="${LOGNAME:-$(id -un)}"; exec "$HOME"/go 'a; b' ''"#;
     check(
         text,
         json!([{"name": "go", "command": ["/bin/sh", "-c", script], "env": {"V": "1"}}]),
@@ -105,6 +105,7 @@ fn errors_name_the_cause_and_the_place() {
         ("&(executable=a)(environment=A b)", "pairs such as (NAME value)"),
         ("&(executable=a)(file_stage_in=(http://h/x ../x))", "not in the job's folder"),
         (&format!("&(rsl_substitution=(A x){doubling})"), "more than 16 MiB"),
+        (&format!("&{}", "(a=b)".repeat(100_001)), "at most 100,000 relations"),
         (&"&(".repeat(100_000), "at most 32 parentheses"),
         (&format!("&(a={}", "$(x ".repeat(100_000)), "at most 32 parentheses"),
         (&format!("+{}", "(executable=a)".repeat(17)), "at most 16 parts"),
