@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import free_port, in_turns, report, running, until_ok
+from harness import free_port, running, spread, until_ok
 from runners import output
 
 TASKS = int(os.environ.get("PILOT_TASKS", "1000"))
@@ -90,9 +90,12 @@ def pilots() -> None:
                 time.sleep(0.01)
             return (time.perf_counter() - began) / TASKS
 
-        commands = {
-            "through a pilot": f"{xjob} submit --cluster c --array 1-{TASKS} -- sh -c '{line}'",
-            "a Slurm array": f"env {setting} sbatch --array 1-{TASKS} --output /dev/null --wrap '{line}'",
-        }
-        report(f"{TASKS:,} one-line tasks on {CPUS} CPUs of Slurm, ms for each", in_turns(3, commands, each_task), 1000)
+        print(f"\n{TASKS:,} one-line tasks on {CPUS} CPUs of Slurm, ms for each")
+        ours = [each_task(f"{xjob} submit --cluster c --array 1-{TASKS} -- sh -c '{line}'") for _ in range(5)]
+        print(f"  through a pilot        {spread(ours, 1000)}", flush=True)
+        # Once, as it takes minutes.
+        theirs = each_task(f"env {setting} sbatch --array 1-{TASKS} --output /dev/null --wrap '{line}'")
+        print(
+            f"  a Slurm array          {theirs * 1000:<28.4g}   x {spread([theirs / one for one in ours])}", flush=True
+        )
         until_ok(f"env {setting} sh -c '[ -z \"$(squeue -h)\" ]'")
