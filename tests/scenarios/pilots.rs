@@ -11,7 +11,8 @@ use crate::lab::Lab;
 use crate::site::{Daemon, Site, is_alive};
 use crate::world::{Log, World, column, list, on_every_log, wait_for};
 
-const FORK: &str = "xjob cluster add c --driver fork --allow-root --cpus 8 --poll 200ms --env TMPDIR=$PWD";
+const FORK: &str =
+    "xjob cluster add c --driver fork --allow-root --cpus 8 --poll 200ms --env TMPDIR=$PWD";
 
 on_every_log!(small_jobs_run_in_pilots_that_then_leave, the_work_of_a_killed_pilot_is_retried);
 

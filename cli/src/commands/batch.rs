@@ -143,7 +143,7 @@ fn read_driver(path: &str) -> Result<String> {
 }
 
 fn drivers(name: Option<String>, json: bool, out: &mut dyn Write) -> Result<()> {
-    let mut shipped = Driver::shipped().into_iter();
+    let mut shipped = Driver::shipped().iter();
     let Some(name) = name else {
         let names: Vec<_> = shipped.map(|(name, _)| name.to_string()).collect();
         return if json {
