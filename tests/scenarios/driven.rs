@@ -6,6 +6,8 @@ use std::ops::Deref;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use xjob_schemas::{Body, Message};
+use xjob_store::{Record, SpoolFolder, SpoolName};
 
 use crate::site::{Daemon, Site, is_alive};
 use crate::world::{Log, World, list, on_every_log, processes, wait_for};
@@ -207,4 +209,44 @@ fn a_gateway_follows_its_cluster_and_a_failed_launch_goes_elsewhere() {
     hpc.until_cleared();
     wait_for("the gateway to leave", || hpc.sh("xjob gateway hpc").code.filter(|&code| code == 0));
     assert_eq!(hpc.gateway.end(Signal::SIGCONT), Some(0));
+}
+
+#[test]
+fn an_administrators_driver_is_heeded_and_a_folder_speaks_only_of_its_own_units() {
+    let mut site = site(World::new(Log::JetStream));
+    let states = r#"printf '%s\n' "oom = '^oom'" "node_failure = '^node'""#;
+    site.sh(&format!("(xjob cluster drivers fork | sed '/^.gang/,/^$/d'; {states}) > own.toml"))
+        .ok();
+    let step = "if mkdir $PWD/once; then echo node > batch.cause; exit 1; fi";
+    let hpc = Hpc::add(&site, &format!("--driver own.toml --before \"{step}\""));
+    let rerun = hpc.send("true");
+    assert_eq!(hpc.ending(&rerun)[0], "done");
+    assert_eq!((hpc.path("once").exists(), hpc.events("unit_sent").len()), (true, 1));
+    let oom = hpc.send("sh -c 'cd $XJOB_DEPOT/..; echo oom > batch.cause; kill -TERM -$(cat batch.pid); gate never'");
+    assert_eq!(hpc.ending(&oom), json!(["failed", "oom"]));
+    let gang = hpc.sh("timeout 90 xjob submit --cluster hpc --wait --nodes 2 true");
+    assert!(gang.code == Some(126) && gang.err.contains("cannot start the tasks"), "{}", gang.err);
+
+    let job = hpc.send("sh -c 'gate go; echo late'");
+    hpc.until(&job, "state", "running");
+    let Hpc { gateway: _gateway, .. } = hpc;
+    site.world.nats.as_mut().unwrap().kill();
+    site.open("go");
+    let folder = site.sh(&format!("printf %s shared/*/xjob-{job}-0")).out;
+    let (own, other) = (job.parse().unwrap(), rerun.parse().unwrap());
+    let stray = |job, body| Record::from(&Message::lone(job, 0, 7, 0, body));
+    let strays = [stray(other, Body::UnitSuspended {}), stray(own, Body::JobCommitted {})];
+    wait_for("its end", || site.read(&format!("{folder}/0.trail")).contains("done").then_some(()));
+    let mut spool = SpoolFolder::new(site.path(&folder))
+        .create(SpoolName { job: own, unit: 0, writer: 1 })
+        .unwrap();
+    spool.append(&[&strays[..], &[stray(own, Body::UnitResumed {})]].concat()).unwrap();
+    site.world.nats.as_mut().unwrap().resume();
+    site.until(&job, "state", "done");
+    assert_eq!(site.sh(&format!("xjob logs {job}")).out, "late\n");
+    let kinds = "grep -o 'unit_suspended\\|job_committed\\|unit_resumed'";
+    assert_eq!(
+        site.sh(&format!("(xjob events {rerun}; xjob events {job}) | {kinds}")).out,
+        "unit_resumed\n"
+    );
 }
