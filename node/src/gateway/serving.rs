@@ -82,7 +82,7 @@ pub fn serve(location: Location, options: GatewayOptions, joined: impl FnOnce())
     let (events, inbox) = channel();
     let stopper = events.clone();
     std::thread::spawn(move || {
-        let _ = stop.wait().map(|_| stopper.send(Event::Stop));
+        let _ = stop.wait().map(|_| _ = stopper.send(Event::Stop));
         std::thread::sleep(2 * LAST_WORDS);
         std::process::exit(0)
     });

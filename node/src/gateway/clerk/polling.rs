@@ -105,12 +105,9 @@ impl Clerk<'_> {
             (driver.status(&Login(&line, None), &tickets)?, REPORTS_IN_A_POLL);
         let each =
             |sent: &Sent| self.judge(&line, sent, statuses.remove(&sent.ticket.id), &mut reports);
-        let judged = all
-            .iter()
-            .map(each)
-            .fold(Ok(true), |first, next| first.and_then(|_| next.map(|()| true)));
+        let judged: Vec<_> = all.iter().map(each).collect();
         self.post.stir();
-        judged
+        judged.into_iter().find(Result::is_err).transpose().map(|_| true)
     }
 
     fn judge(
