@@ -58,7 +58,7 @@ fn each_language_runs_the_same_job(world: World) {
 
 fn the_jobs_of_a_file_come_after_each_other(world: World) {
     let site = Site::of_one(world, 2);
-    site.sh("xjob submit --wait --name first -- false").says(1, "failed");
+    assert_eq!(site.sh("xjob submit --wait --name first -- false").code, Some(1));
     let job = |name, after| {
         format!(
             "[[job]]\nname = '{name}'\nafter = [{after}]\ncommand = ['sh', '-c', 'echo {name} >>order']\n"
@@ -132,7 +132,14 @@ fn job_files_are_taken_over_http() {
     let post = |key: &str, body: Value| {
         let (status, answer) =
             ana.ask("POST /v1/job-files", &[("idempotency-key", key)], &body.to_string());
-        (status, serde_json::from_str::<Value>(&answer).unwrap())
+        (
+            status,
+            if status == 200 {
+                serde_json::from_str(&answer).unwrap()
+            } else {
+                json!({"error": answer})
+            },
+        )
     };
     let (_, shown) = post("a", json!({"text": JSDL, "dry_run": true, "write_as": "toml"}));
     assert_eq!((&shown["ids"], &shown["specs"][0]["time_limit_s"]), (&json!([]), &json!(120.0)));

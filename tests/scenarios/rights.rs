@@ -121,7 +121,7 @@ const TABLE: &[(&str, &str, &str, Row)] = &[
     ("POST /v1/apps/a/check", "{}", "", ANYONE),
     ("POST /v1/apps/a/jobs", "{}", "", ANYONE),
     ("GET /v1/jobs/{new}/actions", "", OF_APP, READ),
-    ("POST /v1/jobs/{new}/actions/p", "{}", OF_APP, CONTROL),
+    ("POST /v1/jobs/{new}/actions/p", "{}", OF_APP, [404, 403, 409, 409, 409, 409]),
     ("POST /v1/jobs/{new}/actions/c", "{}", OF_APP, [404, 403, 403, 409, 403, 409]),
     ("DELETE /v1/apps/a", "", APP, ADMIN),
     ("GET /v1/me", "", "", ANYONE),

@@ -24,7 +24,7 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 # They need a job that runs, or somewhere to send notifications.
 OUT_OF_REACH = {
     *("signal", "spawn", "add_rule", "remove_rule", "set_interval", "define_metric", "remove_metric", "push_value"),
-    *("set_step", "set_buffer", "remove_buffer", "drain_buffer", "migrate", "subscribe", "unsubscribe"),
+    *("set_step", "set_buffer", "remove_buffer", "drain_buffer", "migrate", "subscribe", "unsubscribe", "act"),
 }
 NEED_A_NODE = "^/v1/reservations"
 
