@@ -13,7 +13,7 @@ use xjob_aggregator::Directory;
 use xjob_languages::template::{Action, Parameter, Picture, Template, Values, is_name};
 use xjob_languages::{Document, Spec};
 use xjob_node::{Outage, Roster, now};
-use xjob_schemas::{Body, DirectoryChange, JobId, Message};
+use xjob_schemas::{ANY_CLUSTER, Body, DirectoryChange, JobId, Message};
 use xjob_store::{Error, Record};
 
 use crate::Service;
@@ -200,8 +200,8 @@ impl Service {
         let site = match cluster.map(|name| (name, sites.get(name))) {
             None => &usual,
             Some((_, Some(site))) => &site.values,
-            Some(("any", None)) if differing.next().is_none() => &usual,
-            Some(("any", None)) => {
+            Some((ANY_CLUSTER, None)) if differing.next().is_none() => &usual,
+            Some((ANY_CLUSTER, None)) => {
                 let cause =
                     format!("clusters have their own paths for {}, so name one", template.name);
                 bail!(Error::refused(400, cause))

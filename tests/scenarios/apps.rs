@@ -112,7 +112,7 @@ fn actions_reach_a_running_job(world: World) {
 fn a_split_hmmer_search_has_the_hits_of_a_serial_one(world: World) {
     let site = Site::new(world, "", &["--cpus 1"; 2]);
     site.sh("cd /usr/share/doc/hmmer/examples && \
-        zcat -f tutorial/globins4.hmm tutorial/fn3.hmm testsuite/RRM_1.hmm* tutorial/Pkinase.hmm testsuite/LuxC.hmm* >~/all.hmm && \
+        for name in globins4 fn3 RRM_1 Pkinase LuxC; do zcat -f t*/$name.hmm* | hmmconvert -; done >~/all.hmm && \
         for name in fn3 RRM_1 Pkinase LuxC; do hmmfetch ~/all.hmm $name | hmmemit --seed 1 -N 5 -; done | \
         cat tutorial/globins45.fa - >~/all.fa && cd && \
         hmmsearch -o /dev/null --tblout serial.hits --domtblout serial.domains all.hmm all.fa && \

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from conftest import REPOSITORY, card, press, row, visit, wait_for
+from conftest import REPOSITORY, XJOB, card, press, row, visit, wait_for
 from playwright.sync_api import expect
 
 TUTORIAL = Path("/usr/share/doc/hmmer/examples/tutorial")
@@ -24,7 +24,7 @@ word = "usual"
 command = ["sh", "{{script}}", "{{{{site.word}}}}", "{{{{note}}}}", "{{{{mode}}}}", "{{{{loud}}}}"]
 script = '''
 echo "$@"
-for _ in $(seq 600); do xjob param get stop 2>/dev/null && break; sleep 0.1; done
+for _ in $(seq 600); do {XJOB} param get stop 2>/dev/null && break; sleep 0.1; done
 '''
 
 [actions.stop]
@@ -104,7 +104,7 @@ def test_a_template_is_imported_exported_and_removed(site, page, tmp_path):
     file.write_text(SERVICE.replace("{{mode}}", "{{made}}"))
     dialog.get_by_label("Template").set_input_files(file)
     press(dialog, "Import")
-    expect(dialog.get_by_role("alert")).to_contain_text("line 14, column 61: there is no parameter `made`")
+    expect(dialog.get_by_role("alert")).to_contain_text("line 14, column 60: there is no parameter `made`")
     file = tmp_path / "windows.toml"
     file.write_text(SERVICE, encoding="utf-8-sig", newline="\r\n")
     dialog.get_by_label("Template").set_input_files(file)

@@ -39,7 +39,7 @@ function askForTemplate(reload) {
   const input = h("input", { name: "file", type: "file", required: true });
   ask({
     title: "Import a template",
-    content: field("Template", input, "It replaces the application of its name. Its commands run as whoever submits it."),
+    content: field("Template", input, "It replaces the one of its name. Its commands run as whoever submits it."),
     verb: "Import",
     submit: async ({ file }) => {
       const app = await (await send("POST", "apps", { body: { source: await templateText(file) } })).json();

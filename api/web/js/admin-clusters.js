@@ -27,6 +27,11 @@ function readAttribute(text) {
   }
 }
 
+function writeSiteValues(apps) {
+  const pairs = ([app, all]) => Object.entries(all).map(([name, value]) => [`${app}.${name}`, value]);
+  return writePairs(Object.entries(apps).flatMap(pairs));
+}
+
 function readSiteValues(text) {
   const apps = new Map();
   for (const [key, value] of readPairs(text)) {
@@ -44,18 +49,17 @@ const SETTING_KINDS = {
   mebibytes: { write: (bytes) => bytes / 2 ** 20, read: (text) => readNumber(text) && Math.round(text * 2 ** 20) },
   script: { rows: 3, read: (text) => text || undefined },
   lines: { rows: 2, write: (lines) => lines.join("\n"), read: filledLines },
-  pairs: { rows: 2, write: (all) => writePairs(Object.entries(all)), read: (text) => Object.fromEntries(readPairs(text)) },
+  pairs: {
+    rows: 2,
+    write: (all) => writePairs(Object.entries(all)),
+    read: (text) => Object.fromEntries(readPairs(text)),
+  },
   attributes: {
     rows: 2,
     write: (all) => writePairs(Object.entries(all).map(([name, value]) => [name, JSON.stringify(value)])),
     read: (text) => Object.fromEntries(readPairs(text).map(([name, value]) => [name, readAttribute(value)])),
   },
-  site: {
-    rows: 3,
-    write: (apps) =>
-      writePairs(Object.entries(apps).flatMap(([app, all]) => Object.entries(all).map(([name, value]) => [`${app}.${name}`, value]))),
-    read: readSiteValues,
-  },
+  site: { rows: 3, write: writeSiteValues, read: readSiteValues },
 };
 
 /** A setting is `[key, label, kind, hint]`. */

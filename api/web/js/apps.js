@@ -3,15 +3,16 @@
 const UPLOAD_SLICE_BYTES = 1 << 20;
 const UPLOAD_TRIES = 5;
 
-const appTitle = (app) => app.title ?? app.name;
+const appTitle = (app) => app.title || app.name;
 const appLink = (app) => h("a", { href: path`#/apps/${app.name}` }, appTitle(app));
+const appVersion = ({ version }) => version && h("span.muted", `version ${version}`);
 const paragraphs = (text) => (text?.trim() ? text.trim().split(/\n\s*\n/) : []).map((part) => h("p", part));
 
 function showApps({ root, signal }) {
   const list = h("div.apps", empty("Loading…"));
   root.append(pageHead("Applications"), list);
   const entry = (app) =>
-    h("article.card", h("div.title", h("h2", appLink(app)), h("span.muted", app.version)), h("p", app.summary));
+    h("article.card", h("div.title", h("h2", appLink(app)), appVersion(app)), h("p", app.summary));
   poll(signal, async (signal) => {
     const { apps } = await getJson("apps", { signal });
     const where = session.me.local ? [h("code", "xjob app import"), " adds one."] : "An administrator can import one.";
@@ -41,7 +42,8 @@ function layOutApp(root, app, signal) {
   const fields = new ParameterFields(app.parameters);
   const clusters = Object.keys(app.clusters).map((name) => [name, name]);
   const where = select({}, Object.fromEntries([["", "xjob's own nodes"], ...clusters]));
-  const content = [fields.elements, clusters.length > 0 && field("Run on", where), h("div", h("button.primary", "Submit"))];
+  const submit = h("div", h("button.primary", "Submit"));
+  const content = [fields.elements, clusters.length > 0 && field("Run on", where), submit];
   const element = form("form.stack", content, async () => {
     await fields.check(app.name);
     const body = { values: await fields.upload(signal), cluster: where.value || null };
@@ -50,7 +52,7 @@ function layOutApp(root, app, signal) {
   });
   element.noValidate = true;
   root.replaceChildren(
-    h("div.title", h("h1", appTitle(app)), h("span.muted", app.version)),
+    h("div.title", h("h1", appTitle(app)), appVersion(app)),
     h("div.columns.app", card("Parameters", element), about.length > 0 && card("About", h("div.stack", about))),
   );
 }
@@ -60,7 +62,8 @@ function parameterInput({ type, choices, multiline, required, default: usual }) 
   if (type === "boolean") return h("input", { type: "checkbox", checked: /^(true|yes|on|1)$/i.test(usual) });
   if (type === "choice") {
     const option = (value) => h("option", { value, selected: value === usual }, value);
-    return h("select", usual == null && h("option", { value: "" }, required ? "Choose…" : "None"), choices.map(option));
+    const none = usual == null && h("option", { value: "" }, required ? "Choose…" : "None");
+    return h("select", none, choices.map(option));
   }
   if (multiline) return h("textarea.mono", { rows: 5, spellcheck: "false" }, usual);
   // A field of type number would send nothing for what it cannot read, and the default would hold unseen.
@@ -122,7 +125,8 @@ class ParameterFields {
     for (const { parameter, input, progress } of this.fields) {
       const file = input.files?.[0];
       if (!file) continue;
-      const show = (bytes) => patch(progress, meter(bytes / file.size, `${formatBytes(bytes)} of ${formatBytes(file.size)}`));
+      const show = (bytes) =>
+        patch(progress, meter(bytes / file.size, `${formatBytes(bytes)} of ${formatBytes(file.size)}`));
       if (!this.uploaded.has(file)) this.uploaded.set(file, await uploadFile(file, signal, show));
       values[parameter.name] = `upload:${this.uploaded.get(file)}/${file.name}`;
     }

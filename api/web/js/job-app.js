@@ -69,7 +69,7 @@ function jobOutputs(view) {
       body,
       problems.map((text) => h("p.warning", text)),
       files.length > 0 && table(columns, files.slice(0, SHOWN_FILES), (file) => file.path),
-      more > 0 && h("p.muted", `${plural(more, "more file")}: `, h("code", `xjob fetch ${view.job.id}`), " brings all."),
+      more > 0 && h("p.muted", `For ${plural(more, "more file")}, run `, h("code", `xjob fetch ${view.job.id}`)),
     );
     return hasEnded(view.job) ? Infinity : IDLE_POLL_MS;
   });
