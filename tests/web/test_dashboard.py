@@ -22,7 +22,7 @@ def test_only_a_valid_token_signs_in(site, page):
     page.get_by_label("Token").fill(token)
     page.keyboard.press("Enter")
     expect(names(page)).to_have_text(["n1"])
-    expect(page.locator("nav a")).to_have_text(["Jobs", "Nodes", "Usage", "Account"])
+    expect(page.locator("nav a")).to_have_text(["Jobs", "Applications", "Nodes", "Usage", "Account"])
     expect(page.get_by_role("button", name="Drain")).to_have_count(0)
 
     page.reload()
@@ -42,7 +42,7 @@ def test_a_removed_user_is_signed_out(site, page):
 def test_the_link_of_xjob_ui_signs_in_and_leaves_the_address(ui, page):
     page.goto(f"{ui.link}&ca=ignored")
     expect(page.get_by_text("No jobs yet")).to_be_visible()
-    expect(page.locator("nav a")).to_have_text(["Jobs", "Nodes", "Usage"])
+    expect(page.locator("nav a")).to_have_text(["Jobs", "Applications", "Nodes", "Usage"])
     assert page.url == f"{ui.url}/#/jobs"
     assert page.context.cookies() == []
 
