@@ -30,6 +30,7 @@ pub mod terminal;
 mod view;
 mod watch;
 mod why;
+mod wrapping;
 
 pub use catalog::Catalog;
 pub use compare::{Budget, Comparison, Side};

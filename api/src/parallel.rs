@@ -13,7 +13,7 @@ mod rsh;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ use xjob_schemas::{Exit, Hello, Launcher, Mpi, Note};
 use xjob_store::Location;
 
 use crate::Service;
+use crate::wrapping::command;
 pub use barrier::{Arrival, NAME_BYTES, VALUE_BYTES};
 use gang::{Gang, Voice};
 pub use hosts::Host;
@@ -78,15 +79,6 @@ fn await_turn(voice: Voice, exit: Exit) -> Result<()> {
         first = first.or(gang.hear()?.map(|said| said.unit));
     }
     Ok(())
-}
-
-/// It starts with no signal blocked.
-fn command(words: &[OsString]) -> Command {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    // SAFETY: it makes one system call, which is allowed between fork and exec.
-    unsafe { command.pre_exec(|| Ok(nix::sys::signal::SigSet::empty().thread_set_mask()?)) };
-    command
 }
 
 #[derive(Debug)]

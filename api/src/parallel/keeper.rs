@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpid};
 use xjob_node::Signals;
@@ -171,17 +170,6 @@ impl State {
             while waitid(Id::PGid(pid(&anchor)), WaitPidFlag::WEXITED).is_ok() {}
         }
         (self.folder, self.signals) = (None, None);
-        if let Exit::Signal(signal) = exit {
-            let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-            let mut others = *SigSet::all().as_ref();
-            // SAFETY: the default action is no handler of ours, and the set is a valid one.
-            unsafe {
-                libc::signal(signal, libc::SIG_DFL);
-                libc::sigdelset(&mut others, signal);
-                libc::pthread_sigmask(libc::SIG_SETMASK, &others, std::ptr::null_mut());
-                libc::raise(signal);
-            }
-        }
-        std::process::exit(exit.shell_status())
+        std::process::exit(crate::wrapping::end_as(exit))
     }
 }

@@ -1,6 +1,5 @@
 //! Runs the unit's commands, with the streams that its spec asked for.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,8 +10,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use xjob_node::Signals;
 use xjob_schemas::Exit;
@@ -22,15 +21,6 @@ const ECHOED_BYTES: u64 = 64 << 20;
 /// Between two looks at the signals.
 const TURN_BYTES: u64 = 1 << 20;
 const LOOK_MS: u16 = 100;
-
-/// It starts with no signal blocked.
-pub(super) fn command(words: &[OsString]) -> Command {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    // SAFETY: it makes one system call, which is allowed between fork and exec.
-    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
-    command
-}
 
 pub(super) fn say(text: impl std::fmt::Display) {
     let _ = io::stderr().write_all(format!("xjob: {text}\n").as_bytes());
@@ -162,20 +152,4 @@ impl Minder {
 pub(super) fn die_with_parent(command: &mut Command) -> &mut Command {
     // SAFETY: it makes one system call, which is allowed between fork and exec.
     unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) }
-}
-
-/// Dies of the same signal, if any. Otherwise it returns the code.
-pub(super) fn end_as(exit: Exit) -> i32 {
-    if let Exit::Signal(signal) = exit {
-        let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-        let mut others = *SigSet::all().as_ref();
-        // SAFETY: the default action is no handler of ours, and the set is a valid one.
-        unsafe {
-            libc::signal(signal, libc::SIG_DFL);
-            libc::sigdelset(&mut others, signal);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &others, std::ptr::null_mut());
-            libc::raise(signal);
-        }
-    }
-    exit.shell_status()
 }

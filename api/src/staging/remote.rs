@@ -107,7 +107,7 @@ impl Helper {
     /// They go in variables, which other accounts cannot read.
     pub(super) fn copy(&self, from: impl AsRef<OsStr>, to: impl AsRef<OsStr>) -> Result<()> {
         let mut shell: Command =
-            super::child::command(&["/bin/sh".into(), "-c".into(), self.script.clone()]);
+            crate::wrapping::command(&["/bin/sh".into(), "-c".into(), self.script.clone()]);
         shell.env("XJOB_FROM", from).env("XJOB_TO", to).stdin(Stdio::null());
         let status = shell.status().context("cannot start /bin/sh")?;
         ensure!(status.success(), "the command in {} ended with {status}", self.variable);

@@ -16,7 +16,7 @@ use super::address::{Place, in_home, is_own};
 use super::child::{self, Minder, say};
 use super::depot::Depot;
 use super::dialect;
-use crate::Service;
+use crate::{Service, wrapping};
 
 const OWN_FAILURE: Exit = Exit::Code(125);
 const SUCCESS: Exit = Exit::Code(0);
@@ -36,7 +36,7 @@ pub(super) struct Unit {
 
 /// Ends as the command does. If nothing is to be done after that, this process becomes the command.
 pub fn perform(private: &Path, command: &[OsString]) -> i32 {
-    child::end_as(or_failure(Unit::here(private).and_then(|unit| unit.perform(command))))
+    wrapping::end_as(or_failure(Unit::here(private).and_then(|unit| unit.perform(command))))
 }
 
 fn or_failure(outcome: Result<Exit>) -> Exit {
@@ -54,7 +54,7 @@ fn variable<T: std::str::FromStr>(name: &str) -> Option<T> {
 type Variables = Vec<(OsString, Option<OsString>)>;
 
 fn command(words: &[impl Into<OsString> + Clone], variables: &Variables) -> Command {
-    let mut command = child::command(&Vec::from_iter(words.iter().cloned().map(Into::into)));
+    let mut command = wrapping::command(&Vec::from_iter(words.iter().cloned().map(Into::into)));
     for (name, value) in variables {
         match value {
             Some(value) => command.env(name, value),
