@@ -269,7 +269,7 @@ impl Run {
         journal.write(started, Body::UnitStarted(unit));
         // An array's task is often over before its first sample.
         if berth.task.is_none() {
-            journal.write_readings(started, collector.flush(false));
+            journal.write_readings(started, collector.flush(false, started));
             journal.write_totals(
                 started,
                 [(Metric::CPU, 0), (Metric::PROCESSES, 1), (Metric::THREADS, 1)].into(),

@@ -76,6 +76,7 @@ pub(crate) struct Supervisor<'a> {
     parts: Parts<'a>,
     interval: Nanos,
     next_sample: Nanos,
+    last_served: Nanos,
     last_flush: Nanos,
     last_totals: Nanos,
     /// The last stop signal that came to the supervisor, and when.
@@ -100,6 +101,7 @@ impl<'a> Supervisor<'a> {
             parts,
             interval: run.interval,
             next_sample: started + FIRST_SAMPLE.min(run.interval),
+            last_served: started,
             last_flush: started,
             last_totals: started,
             stop_signal: None,
@@ -158,6 +160,7 @@ impl<'a> Supervisor<'a> {
 
     /// Takes in what the kernel, the job and its users have to say.
     fn serve(&mut self) {
+        self.last_served = self.parts.clock.now();
         let notices = self.parts.collector.follow();
         self.on_notices(notices);
         let now = self.parts.clock.now();
@@ -329,7 +332,7 @@ impl<'a> Supervisor<'a> {
 
     fn flush(&mut self, now: Nanos, last: bool) {
         self.parts.at_desk(|desk, unit| desk.flush(unit, last));
-        self.parts.journal.write_readings(now, self.parts.collector.flush(last));
+        self.parts.journal.write_readings(now, self.parts.collector.flush(last, self.last_served));
         self.last_flush = now;
     }
 

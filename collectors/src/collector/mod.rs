@@ -295,12 +295,13 @@ impl Collector {
         self.changed
     }
 
-    /// The records and samples since the last call. `last` holds nothing back.
-    pub fn flush(&mut self, last: bool) -> Vec<Readings> {
+    /// The records and samples since the last call. `last` holds nothing back. Otherwise no process is
+    /// forgotten that ended after `heard`, as the caller may have yet to read what it pushed.
+    pub fn flush(&mut self, last: bool, heard: Nanos) -> Vec<Readings> {
         if last {
             self.confirm_exits();
         }
-        let readings = self.tree.flush(if last { Nanos::MAX } else { self.clock.now() - LINGER });
+        let readings = self.tree.flush(if last { Nanos::MAX } else { heard - LINGER });
         self.changed = self.tree.lingers();
         readings
     }
