@@ -114,7 +114,11 @@ fn run_app(call: &Call, _: NoQuery, Json(run): Json<AppRun>) -> Result<Created<A
     let document = &trusted.app_jobs(&template, &run.values.0, run.cluster.as_deref(), first)?;
     let jobs = Jobs { document, flags: &Spec::default(), origin: &Origin::request() };
     let id = &mut |number| if number == 0 { Ok(first) } else { new_id(call, number) };
-    call.service.submit_all(&jobs, id, &mut |_, _| {}, &mut |id| Ok(ids.push(id)))?;
+    let submitted = &mut |id| {
+        ids.push(id);
+        Ok(())
+    };
+    call.service.submit_all(&jobs, id, &mut |_, _| {}, submitted)?;
     Ok(Created(AppJobs { ids }))
 }
 
