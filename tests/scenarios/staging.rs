@@ -241,3 +241,18 @@ fn over_http_files_are_uploaded_and_only_readers_get_the_outputs() {
     assert_eq!(bo.out(&format!("xjob fetch {job} --to his")), "his/é t");
     assert!(!lab.path("taken").exists());
 }
+
+#[test]
+fn no_file_is_lost_to_another_of_its_name() {
+    let site = Site::of_one(World::new(Log::Embedded), 2);
+    site.sh("mkdir a b; echo A >a/x; echo B >b/x").ok();
+    let clash = "another input is \"x\" too";
+    site.sh("xjob submit --stage-in a/x --stage-in 'b/*' -- true").says(1, clash);
+    site.sh("xjob submit --wait --stage-in a/x --stage-in 'a/*' -- true").ok();
+    let by_url = site.sh("xjob submit --wait --stage-in a/x --stage-in file://$PWD/b/x -- true");
+    assert_eq!(by_url.code, Some(125));
+    assert!(site.sh("xjob logs last").err.contains(clash));
+    let both = "--stage-in a --stage-in b --stage-out a/x --stage-out b/x";
+    assert!(site.sh(&format!("xjob submit --wait {both} -- true")).ok().err.contains("x.other2"));
+    assert_eq!([site.read("x"), site.read("x.other2")], ["A\n", "B\n"]);
+}

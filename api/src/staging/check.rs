@@ -1,15 +1,17 @@
 //! Refuses what could never be staged. Nothing is stored.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use xjob_languages::{IfExists, Spec, Transfer};
-use xjob_schemas::JobSubmitted;
+use xjob_schemas::{Clash, JobSubmitted};
 use xjob_store::Error;
 
 use super::address::{Address, Place, Url, in_home, is_own, mentions, shown, stays_inside};
 use super::depot::is_digest;
 use super::gather::{Found, gather};
+use super::spot::{Filled, Spot, target};
 use super::{MOST_BYTES, MOST_FILES, has_scratch};
 
 const MOST_TRANSFERS: usize = 1000;
@@ -39,6 +41,7 @@ pub(super) fn survey(
         let each = |input: &Transfer| {
             check_input(input)
                 .and_then(|()| tally.find(&input.from, job, folder))
+                .and_then(|found| tally.lay_out(input, &found).map(|()| found))
                 .with_context(|| format!("cannot stage in {}", shown(&input.from)))
         };
         spec.stage_in.iter().flatten().map(each).collect()
@@ -51,9 +54,27 @@ struct Tally {
     listings: usize,
     files: usize,
     bytes: u64,
+    filled: Filled,
 }
 
 impl Tally {
+    /// As far as it is the same for all ranks. The node checks the rest.
+    fn lay_out(&mut self, input: &Transfer, found: &[Found]) -> Result<()> {
+        let is_plain = input.if_exists.is_none_or(|own| own == IfExists::Overwrite)
+            && !input.to.iter().chain([&input.from]).any(|path| path.contains('{'));
+        let files = found.iter().filter(|_| is_plain).flat_map(|found| &found.files);
+        for (item, (_, about)) in files.filter(|(_, (_, about))| about.is_file()) {
+            let (named, rest) = target(&input.from, input.to.as_deref(), item);
+            let source = format!("{} {}", about.dev(), about.ino());
+            self.filled.note(
+                &Spot::new("".into(), &named.join(rest))?,
+                Clash::Overwrite,
+                source,
+            )?;
+        }
+        Ok(())
+    }
+
     fn find(
         &mut self,
         from: &str,

@@ -175,19 +175,21 @@ impl Harvest {
             files.truncate(1);
         }
         let is_contested = files.iter().any(|crop| crop.is_shared || crop.rank != files[0].rank);
-        let mut last = None;
+        let mut counts = BTreeMap::<Rank, u32>::new();
         for mut crop in files {
             if is_contested {
                 crop.spot.add_suffix(crop.task.unwrap_or(crop.rank));
             }
-            if last.replace(crop.rank) == Some(crop.rank) {
+            let (count, wanted) = (counts.entry(crop.rank).or_default(), crop.spot.path());
+            *count += 1;
+            if *count > 1 {
+                crop.spot.add_suffix(format_args!("other{count}"));
                 self.complain(format!(
-                    "two outputs are for {:?}, and only the first is used",
+                    "two outputs are for {wanted:?}, so one is {:?}",
                     crop.spot.path()
                 ));
-            } else {
-                self.crops.push(crop);
             }
+            self.crops.push(crop);
         }
     }
 }

@@ -60,8 +60,10 @@ impl Unit {
         &self,
         (spot, clash): (&Spot, Clash),
         mode: Option<u32>,
+        source: String,
         open: impl FnOnce() -> Result<R>,
     ) -> Result<()> {
+        self.filled.borrow_mut().note(spot, clash, source)?;
         match spot.is_kept(clash) {
             true => Ok(()),
             false => spot.write(&mut open()?, self.mode_at(spot, mode), clash),
@@ -76,7 +78,9 @@ impl Unit {
         holder: &Holder,
     ) -> Result<()> {
         match &item.content {
-            Some(content) => self.write(place, Some(item.mode), || Ok(depot.open(holder, content))),
+            Some(content) => self.write(place, Some(item.mode), content.pieces.concat(), || {
+                Ok(depot.open(holder, content))
+            }),
             None => place.0.make_folder(item.mode),
         }
     }
@@ -135,7 +139,9 @@ impl Unit {
         let name = url.name().unwrap_or_else(|| "file".into());
         let spot = self.spot(&name, input, name.as_ref())?;
         if url.is_http() {
-            return self.write((&spot, input.if_exists), None, || remote::get(url));
+            return self.write((&spot, input.if_exists), None, url.below("".as_ref()), || {
+                remote::get(url)
+            });
         }
         let (helper, folder) = (Helper::of(url, &self.cue)?, tempfile::tempdir_in(&self.private)?);
         let path: PathBuf = folder.path().join(name);
@@ -159,7 +165,12 @@ impl Unit {
             };
             match about.is_dir() {
                 true => spot.make_folder(about.mode())?,
-                false => self.write((&spot, input.if_exists), Some(about.mode()), open)?,
+                false => self.write(
+                    (&spot, input.if_exists),
+                    Some(about.mode()),
+                    path.display().to_string(),
+                    open,
+                )?,
             }
         }
         Ok(())

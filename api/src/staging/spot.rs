@@ -1,5 +1,6 @@
 //! Where an item goes, and writing it there.
 
+use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -22,6 +23,22 @@ pub(super) fn target(from: &str, to: Option<&str>, item: &Path) -> (PathBuf, Pat
     let name = parts.next().expect("it starts with its name");
     let is_folder = ["", ".", ".."].contains(&to.rsplit('/').next().unwrap_or_default());
     (if is_folder { Path::new(to).join(name) } else { to.into() }, parts.as_path().into())
+}
+
+/// What each path of a job's folder is filled from, so that no input silently replaces another.
+#[derive(Default)]
+pub(super) struct Filled(HashMap<PathBuf, String>);
+
+impl Filled {
+    pub(super) fn note(&mut self, spot: &Spot, clash: Clash, source: String) -> Result<()> {
+        let first = self.0.entry(spot.path()).or_insert_with(|| source.clone());
+        ensure!(
+            clash != Clash::Overwrite || *first == source,
+            "another input is {:?} too; give one of them a name of its own as its `to`",
+            spot.rest
+        );
+        Ok(())
+    }
 }
 
 /// A place below a folder, which it cannot leave.

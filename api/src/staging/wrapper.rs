@@ -32,6 +32,7 @@ pub(super) struct Unit {
     pub folder: PathBuf,
     /// It goes when the unit has ended.
     pub private: PathBuf,
+    pub filled: std::cell::RefCell<super::spot::Filled>,
 }
 
 /// Ends as the command does. If nothing is to be done after that, this process becomes the command.
@@ -99,7 +100,15 @@ impl Unit {
             join_neighbour(id, &place.node)?;
         }
         let folder = std::env::current_dir().context("cannot tell which folder this is")?;
-        Ok(Self { cue, id, place, has_peers, folder, private: private.into() })
+        Ok(Self {
+            cue,
+            id,
+            place,
+            has_peers,
+            folder,
+            private: private.into(),
+            filled: Default::default(),
+        })
     }
 
     /// The log is closed again afterwards, so that this process has one thread.
