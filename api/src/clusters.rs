@@ -125,6 +125,9 @@ impl Service {
     }
 
     pub fn cluster_names(&self) -> Result<Vec<String>> {
+        if let Some(names) = self.index.as_ref().and_then(|index| index.cluster_names()) {
+            return Ok(names);
+        }
         Ok(self.clusters()?.into_iter().map(|view| view.name).collect())
     }
 

@@ -13,6 +13,11 @@ pub const PAGE_JOBS: u32 = 500;
 pub trait Index {
     /// The newest first, and a position that no state is older than.
     fn select(&self, selection: Selection) -> Result<(Vec<JobState>, Position)>;
+
+    /// Inside a server, whose callers cannot read the directory for themselves.
+    fn cluster_names(&self) -> Option<Vec<String>> {
+        None
+    }
 }
 
 pub(crate) fn decode(state: &[u8]) -> Result<JobState> {

@@ -42,7 +42,7 @@ pub struct Service {
     location: Location,
     log: Arc<dyn Log>,
     /// With none, this host's catalog.
-    index: Option<Arc<dyn Index + Send + Sync>>,
+    pub(crate) index: Option<Arc<dyn Index + Send + Sync>>,
     pub(crate) replica: Mutex<Option<Replica>>,
     /// The job that it has just submitted, which can be followed without being looked up.
     pub(crate) submitted: Mutex<Option<(JobState, Position)>>,

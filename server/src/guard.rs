@@ -128,6 +128,12 @@ impl Guard {
 }
 
 impl Index for Guard {
+    fn cluster_names(&self) -> Option<Vec<String>> {
+        // Another server, or a command on NATS, may just have added one.
+        let _ = self.hub.read_directory();
+        Some(self.hub.directory().clusters.keys().cloned().collect())
+    }
+
     fn select(&self, selection: Selection) -> anyhow::Result<(Vec<JobState>, Position)> {
         let selection = self.limited(false, selection)?;
         Ok(self.hub.catalog(|catalog| catalog.select(selection))?)
