@@ -20,7 +20,7 @@ use xjob_schemas::{
 };
 use xjob_store::Position;
 
-use crate::Service;
+use crate::{Service, StatusView};
 use couriers::Couriers;
 use line::Line;
 
@@ -170,6 +170,14 @@ fn overdue(job: Option<&JobState>, waited: Duration) -> Option<&'static str> {
     }
 }
 
+/// What it waits for in another batch system.
+fn delay(job: &JobState) -> Option<String> {
+    let StatusView { reason, detail, .. } = StatusView::new(job);
+    let late = if job.plan.as_ref()?.overdue { ", longer than expected" } else { "" };
+    matches!(reason, Some(Reason::Batch | Reason::Pilot))
+        .then(|| format!("job {} waits{late}: {}", job.id, detail.unwrap_or_default()))
+}
+
 impl Session {
     pub fn keys(&self) -> Keys {
         self.keys.clone()
@@ -231,7 +239,7 @@ impl Session {
         is_waiting: &mut bool,
     ) -> Result<Parting> {
         let (began, mut pulsed) = (Instant::now(), Instant::now());
-        let (mut standing, mut ending, mut shown) = (None, None, Position::START);
+        let (mut standing, mut ending, mut shown, mut told) = (None, None, Position::START, None);
         loop {
             match self.events.recv_timeout(if *is_waiting { PULSE / 8 } else { PULSE }).ok() {
                 Some(Event::Gesture(Gesture::Interrupt)) if *is_waiting => {
@@ -253,6 +261,11 @@ impl Session {
                     if job.status(now()).state != State::Submitted {
                         *is_waiting = false;
                         screen.begin()?;
+                    } else if let news @ Some(_) = delay(&job)
+                        && news != told
+                    {
+                        told = news;
+                        told.iter().for_each(xjob_node::warn);
                     }
                     line.follow(&job, screen.size())?;
                     standing = Some(job);

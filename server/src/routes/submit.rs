@@ -98,7 +98,10 @@ pub(super) fn submit_file(
     let warnings = document.warnings.iter().map(ToString::to_string).collect();
     let mut read = FileRead { warnings, ..FileRead::default() };
     if !is_dry {
-        let submitted = &mut |id| Ok(read.ids.push(id));
+        let submitted = &mut |id| {
+            read.ids.push(id);
+            Ok(())
+        };
         call.service.submit_all(&jobs, &mut |at| new_id(call, at), &mut |_, _| {}, submitted)?;
         return Ok(Json(read));
     }
