@@ -17,7 +17,7 @@ use std::os::unix::process::CommandExt;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use xjob_schemas::{Exit, Hello, Launcher, Mpi, Note};
 use xjob_store::Location;
 
@@ -31,6 +31,8 @@ use keeper::Keeper;
 pub use openmpi::{ask_for_daemon, stand_in};
 
 const OWN_FAILURE: i32 = 125;
+const NO_LOG: &str = "this node cannot reach the job's log, which --mpi and barriers need: use a log \
+    that every node reaches (XJOB_URL, or a server), or a script that calls srun or mpirun itself";
 /// How long a failed rank's unit waits for the unit of one that failed before it.
 const TURN: Duration = Duration::from_secs(10);
 
@@ -61,7 +63,8 @@ pub fn launch(launcher: &Launcher, command: &[OsString]) -> i32 {
 
 /// The service lasts as long as the process, whose threads all use it.
 fn open() -> Result<Voice<'static>> {
-    Voice::here(Box::leak(Box::new(Service::open(Location::from_env()?)?)))
+    let service = Service::open(Location::from_env()?);
+    Voice::here(Box::leak(Box::new(service.map_err(|error| anyhow!("{error:#}, so {NO_LOG}"))?)))
 }
 
 fn become_rank(words: &[OsString]) -> Result<i32> {

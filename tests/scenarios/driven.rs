@@ -212,6 +212,18 @@ fn a_gateway_follows_its_cluster_and_a_failed_launch_goes_elsewhere() {
 }
 
 #[test]
+fn a_step_that_fails_is_named_with_its_code() {
+    let site = site(World::new(Log::Embedded));
+    let hpc = Hpc::add(&site, "--driver fork --before \". $PWD/step # a comment\"");
+    for (step, code) in [("false", 1), ("exit 7", 7), ("if", 2)] {
+        std::fs::write(hpc.path("step"), step).unwrap();
+        let ran = hpc.sh("timeout 90 xjob submit --cluster hpc --wait true");
+        let words = [format!("with code {code}: "), format!("the --before step ended with {code}")];
+        assert!(words.iter().all(|words| ran.err.contains(words)), "{}", ran.err);
+    }
+}
+
+#[test]
 fn an_administrators_driver_is_heeded_and_a_folder_speaks_only_of_its_own_units() {
     let mut site = site(World::new(Log::JetStream));
     let states = r#"printf '%s\n' "oom = '^oom'" "node_failure = '^node'""#;

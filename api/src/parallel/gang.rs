@@ -97,7 +97,10 @@ impl<'a> Gang<'a> {
     /// False while the log does not have them all.
     fn find_members(&mut self) -> Result<bool> {
         let (job, own) = (&self.follower.job, self.voice.unit);
-        let spec = job.spec.as_ref().with_context(|| format!("the log has no job {}", job.id))?;
+        let spec = job.spec.as_ref().with_context(|| {
+            let location = self.voice.service.location();
+            format!("{location} has no job {}, so {}", job.id, super::NO_LOG)
+        })?;
         let Some(plan) = &job.plan else {
             let count =
                 spec.units.context("the job does not say how many units it has: --units")?;

@@ -31,9 +31,11 @@ pub(super) fn marks(dialect: Dialect) -> (&'static str, &'static str) {
     }
 }
 
-/// What the real system cannot know, as xjob gives it each task as a job of its own, from elsewhere.
+/// What the real system cannot know, as xjob gives it each task as a job of its own, from elsewhere,
+/// and under another name.
 pub(super) fn is_beyond_system(name: &str) -> bool {
-    name.contains("_ARRAY") || ["SLURM_SUBMIT_DIR", "PBS_O_WORKDIR"].contains(&name)
+    name.contains("_ARRAY")
+        || ["SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "SLURM_JOB_NAME", "PBS_JOBNAME"].contains(&name)
 }
 
 /// Those that describe one job, and so must not be inherited from the job that submitted this one.

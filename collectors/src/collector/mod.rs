@@ -36,6 +36,10 @@ const LINGER: Nanos = 200 * MILLISECOND;
 const WAITS_PER_TURN: usize = 256;
 
 const SET_UID: &str = "a set-uid program ran, and perf does not follow those";
+/// They have a batch system's daemon start the tasks, which so are not their descendants.
+const TASK_STARTERS: [&str; 4] = ["srun", "qrsh", "pbsdsh", "blaunch"];
+const FAR_TASKS: &str = "tasks that srun, qrsh, pbsdsh or blaunch started are in no total; to measure \
+    them, submit their command itself with --ranks or --nodes, or use `srun xjob run -- COMMAND`";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
@@ -303,6 +307,10 @@ impl Collector {
         }
         let readings = self.tree.flush(if last { Nanos::MAX } else { heard - LINGER });
         self.changed = self.tree.lingers();
+        let mut news = readings.iter().flat_map(|readings| &readings.processes);
+        if news.any(|process| TASK_STARTERS.contains(&process.name.as_str())) {
+            self.caveat(FAR_TASKS);
+        }
         readings
     }
 

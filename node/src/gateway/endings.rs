@@ -123,7 +123,13 @@ fn never_started(
         return Body::UnitEnded(UnitEnded { cancelled: true, ..UnitEnded::default() });
     }
     let mut text = format!("{}: its batch job ended before the unit started", site.name);
-    text.extend(status.map(|status| format!(", as {}", status.detail)));
+    if let Some(Status { detail, exit_code, signal, .. }) = status {
+        text += &format!(", as {detail}");
+        let ending = [("signal", signal), ("code", exit_code)].into_iter();
+        let mut ending =
+            ending.filter_map(|(what, number)| Some((what, number.filter(|&n| n != 0)?)));
+        text.extend(ending.next().map(|(what, number)| format!(" with {what} {number}")));
+    }
     let output = output.map(|bytes| super::one_line(&String::from_utf8_lossy(&bytes)));
     text.extend(output.filter(|output| !output.is_empty()).map(|output| format!(": {output}")));
     refusal(text, false)

@@ -30,6 +30,9 @@ pub(super) fn request(
     let asked = starts[0].recipe.as_ref().map(|blobs| blobs.0.batch.clone());
     let BatchRequest { queue, account, flags, dialect, nodes, tasks } = asked.unwrap_or_default();
     let limits: Option<Vec<_>> = starts.iter().map(|start| start.terms.time_limit).collect();
+    // Memory and GPUs were shared out on the understanding that every node has as many tasks.
+    let even = nodes.zip(tasks.or(nodes)).filter(|&(nodes, tasks)| tasks.is_multiple_of(nodes));
+    let even = even.and_then(|(nodes, tasks)| tasks.checked_div(nodes));
     let folder = folder.to_string_lossy().into_owned();
     let request = Request {
         tag: tag(key),
@@ -38,7 +41,7 @@ pub(super) fn request(
         gang,
         nodes: nodes.filter(|_| !gang),
         tasks: if gang { Some(starts.len() as u32) } else { tasks },
-        tasks_per_node: if gang { per_node(&*site.log(), key.0)? } else { None },
+        tasks_per_node: if gang { per_node(&*site.log(), key.0)? } else { even },
         cpus: starts.iter().map(|start| start.slot.cpus).fold(1, u32::max),
         memory_bytes: starts.iter().filter_map(|start| start.terms.memory_limit_bytes).max(),
         gpus: starts.iter().map(|start| start.terms.gpus.count_ones()).fold(0, u32::max),
@@ -52,10 +55,17 @@ pub(super) fn request(
         cluster_flags: cluster.flags.clone(),
         flags,
         dialect,
-        before: cluster.before.as_ref().map(|step| format!("env -0 > {PRISTINE}\n{step}")),
+        before: cluster.before.as_deref().map(before),
         after: cluster.after.clone(),
     };
     site.driver.check(&request).map(|()| request).map_err(Fault::Refused)
+}
+
+/// Its failure is told by a trap, as the step may also leave by `exit` or a syntax error.
+fn before(step: &str) -> String {
+    let tell =
+        r#"code=$?; [ "${XJOB_STEP-}" = 0 ] || echo "the --before step ended with $code" >&2"#;
+    format!("env -0 > {PRISTINE}\ntrap '{tell}' EXIT\n{step}\n\nXJOB_STEP=$?; (exit $XJOB_STEP)")
 }
 
 /// How many of a gang's units are to share a node, if the job says.

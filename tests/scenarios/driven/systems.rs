@@ -40,6 +40,26 @@ fn slurm_gives_what_is_asked_and_refuses_in_its_own_words() {
         );
     }
 
+    let spread = |shape: &str| {
+        let body = "echo $SLURM_JOB_NAME $SLURM_NTASKS_PER_NODE $(srun hostname 2> warned | sort)";
+        let script = format!("#!/bin/sh\n#SBATCH -J fit -o said {shape}\n{body}\n");
+        std::fs::write(hpc.path("fit.sh"), script).unwrap();
+        let job = hpc.send("fit.sh");
+        assert_eq!(hpc.ending(&job)[0], "done");
+        assert!(hpc.sh(&format!("xjob show {job}")).out.contains("srun xjob run --"));
+        hpc.read("said")
+    };
+    assert_eq!(spread("-N 2 --ntasks-per-node=2"), "fit 2 n1 n1 n2 n2\n");
+    assert_eq!(spread("-N 2 -n 3"), "fit 2 n1 n1 n2\n");
+    assert_eq!(hpc.show(&gang)["caveats"], json!([]));
+
+    // These nodes have names of their own, and so another embedded log.
+    let [ranks, mpi] =
+        ["--ranks 3", "--nodes 2 --mpi plain"].map(|shape| hpc.send(&format!("{shape} true")));
+    assert_eq!([&ranks, &mpi].map(|job| hpc.ending(job)[0].take()), ["done", "failed"]);
+    let said = hpc.sh(&format!("xjob logs {mpi} 2>&1")).out;
+    assert!(said.contains("this node cannot reach the job's log"), "{said}");
+
     let [by_us, by_hand] = [(); 2].map(|()| hpc.send("--batch-flag=--hold touch ran"));
     let id = hpc.until_said(&by_hand, "JobHeld");
     assert_eq!(hpc.show(&by_hand)["reason"], "batch");
