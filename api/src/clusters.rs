@@ -2,7 +2,7 @@
 
 mod check;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xjob_control::{Node, Replica, reports};
@@ -66,6 +66,17 @@ impl ClusterView {
 
 pub(crate) fn unknown(name: &str) -> Error {
     Error::refused(404, format!("no cluster is named {name:?}; see `xjob cluster list`"))
+}
+
+/// A setting that differs, of those by which a gateway finds what it has sent.
+fn moved(old: &Cluster, new: &Cluster) -> Option<&'static str> {
+    let settings = [
+        ("driver", old.driver != new.driver),
+        ("folder", old.folder != new.folder),
+        ("ssh host", old.ssh != new.ssh),
+        ("gateway", old.gateway != new.gateway),
+    ];
+    settings.into_iter().find_map(|(setting, differs)| differs.then_some(setting))
 }
 
 impl Service {
@@ -148,6 +159,7 @@ impl Service {
             return Ok(view);
         }
         let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+        settings.gateway.get_or_insert_with(|| host.clone());
         self.with_replica(|Replica { cluster, .. }| {
             let is_agent =
                 cluster.nodes.get(name).map_or(self.is_local() && name == host, |node| {
@@ -161,9 +173,16 @@ impl Service {
                     < MOST_CLUSTERS,
                 Error::refused(409, "there can be at most 100 clusters")
             );
+            let is_busy = cluster.nodes.get(name).is_some_and(|node| !node.holds.is_empty());
+            let old = cluster.outposts.clusters.get(name).filter(|_| is_busy);
+            if let Some(setting) = old.and_then(|old| moved(&old.settings, &settings)) {
+                let busy = format!(
+                    "cannot change the {setting} of {name} while units are queued or running there; run `xjob nodes drain {name}`, and wait for them or cancel them"
+                );
+                bail!(Error::refused(409, busy));
+            }
             Ok(())
         })?;
-        settings.gateway.get_or_insert(host);
         if let Some(pilots) = &mut settings.pilots {
             pilots.time_limit_s.get_or_insert(PILOT_TIME_S);
             pilots.idle_s = Some(pilots.patience_s());

@@ -8,15 +8,13 @@ use std::ffi::OsString;
 use xjob_aggregator::Plan;
 use xjob_schemas::{
     Ask, Body, Bytes, Demand, Environment, JobId, JobSubmitted, Message, Nanos, Obstacle,
-    PILOT_TAG, Part, PilotTerms, Pilots, Recipe, SECOND, Tracker, Wants, pilot_node,
+    PILOT_COMMAND, PILOT_TAG, Part, PilotTerms, Pilots, Recipe, SECOND, Tracker, Wants, pilot_node,
 };
 use xjob_store::{Location, Log, Record, Result};
 
 use crate::floor::awaits_pilot;
 use crate::{BatchCluster, Cluster, Fleet};
 
-/// Its supervisor is xjob, wherever the cluster has that, and starts the command in a copy of itself.
-const OWN_PROGRAM: &str = "/proc/self/exe";
 const OUTPUT_BYTES: u64 = 64 << 10;
 /// Its tasks have supervisors of their own, so its own need not look closely.
 const INTERVAL: Nanos = 10 * SECOND;
@@ -216,9 +214,11 @@ fn submission(
     let terms = serde_json::to_string(&terms).expect("they can be encoded");
     let recipe = Recipe {
         user,
-        command: [OWN_PROGRAM, "pilot", &terms]
+        command: PILOT_COMMAND
+            .into_iter()
+            .chain([&*terms])
             .map(|word| Bytes::from(OsString::from(word)))
-            .into(),
+            .collect(),
         environment: log.put(&Environment::new())?,
         umask: 0o077,
         output_bytes: OUTPUT_BYTES,

@@ -9,6 +9,8 @@ use crate::{Attribute, Attributes, JobId, Nanos, is_default};
 
 /// Every pilot's job has it.
 pub const PILOT_TAG: &str = "xjob-pilot";
+/// The first words of a pilot's command. Its supervisor is xjob, wherever the cluster has that, and starts a copy of itself.
+pub const PILOT_COMMAND: [&str; 2] = ["/proc/self/exe", "pilot"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -131,7 +133,7 @@ impl Pilots {
             && part.wants.gpus == 0
             && part.wants.resources.is_empty()
             && !part.wants.own_batch_job
-            && memory_bytes.zip(self.memory_bytes).is_none_or(|(asked, has)| asked <= has)
+            && memory_bytes.is_none_or(|asked| self.memory_bytes.is_some_and(|has| asked <= has))
             && time_limit
                 .zip(self.time_limit_s)
                 .is_none_or(|(asked, has)| crate::seconds(asked) <= has * 0.9)

@@ -116,11 +116,24 @@ fn a_cluster_joins_and_leaves_while_a_manager_runs(world: World) {
     kill(Pid::from_raw(gateway), Signal::SIGKILL).unwrap();
     site.sh("timeout 90 xjob submit --cluster c --wait -- true").ok();
 
+    for (change, setting) in [
+        ("driver slurm", "driver"),
+        ("folder f", "folder"),
+        ("ssh 127.0.0.1", "ssh host"),
+        ("gateway manual", "gateway"),
+    ] {
+        let cause = format!(
+            "cannot change the {setting} of c while units are queued or running there; run `xjob nodes drain c`"
+        );
+        site.sh(&format!("xjob cluster set c --{change}")).says(1, &cause);
+    }
     site.sh("xjob cluster remove c").ok();
+    site.sh("xjob cluster add c --driver fork --folder f").says(1, "cannot change the folder");
     site.open("go");
     site.sh(&format!("timeout 90 xjob wait {job}")).ok();
     site.until_nodes_are(json!([]));
     wait_for("its gateway to end", || gateways(&site).is_empty().then_some(()));
+    site.sh("xjob cluster add c --driver fork --folder f --gateway manual").ok();
 }
 
 #[test]

@@ -14,7 +14,11 @@ use crate::world::{Log, World, column, list, on_every_log, wait_for};
 const FORK: &str =
     "xjob cluster add c --driver fork --allow-root --cpus 8 --poll 200ms --env TMPDIR=$PWD";
 
-on_every_log!(small_jobs_run_in_pilots_that_then_leave, the_work_of_a_killed_pilot_is_retried);
+on_every_log!(
+    a_task_has_the_variables_of_a_batch_job_of_its_own,
+    small_jobs_run_in_pilots_that_then_leave,
+    the_work_of_a_killed_pilot_is_retried
+);
 
 fn pilots(world: &World) -> Vec<Value> {
     list(&world.json("xjob ps --all --tag xjob-pilot --json")).into()
@@ -57,13 +61,31 @@ fn small_jobs_run_in_pilots_that_then_leave(world: World) {
             format!("timeout 90 xjob submit --cluster c --wait {flags} -- printenv XJOB_NODE");
         site.sh(&format!("{submit} >/dev/null && xjob logs last")).ok().out
     };
-    assert_eq!([place("--cpus 3"), place("--time 2h"), place("--own-batch-job")], ["c\n"; 3]);
+    assert_eq!(
+        ["--cpus 3", "--time 2h", "--own-batch-job", "--mem 100G", "--queue q"].map(place),
+        ["c\n"; 5]
+    );
     until_all_have_left(&site);
     assert_eq!(column(&pilots(&site), "state"), json!(["done", "done"]));
 
     let typed = site.sh("echo hello | timeout 90 xjob submit --cluster c --interactive -- sh -c 'cat; printenv XJOB_NODE'");
     assert!(typed.out.starts_with("hello\nc-"), "{}{}", typed.out, typed.err);
     site.sh("xjob cancel --tag xjob-pilot");
+    until_all_have_left(&site);
+}
+
+fn a_task_has_the_variables_of_a_batch_job_of_its_own(world: World) {
+    let site = Site::new(world, "", &[]);
+    let before = "export MOD=loaded NEW=new XJOB_SCRATCH=$PWD/fast";
+    site.sh(&format!(r#"mkdir fast; {FORK} --env OWN=theirs --pilots 1 --pilot-mem 1G --pilot-idle 1s --before "{before}""#)).ok();
+    let task = "echo ${XJOB_NODE%%[0-9a-z][0-9a-z]*} $MOD $NEW $OWN $XJOB_SURROUNDINGS $(pwd | grep -c /fast/)";
+    for (flags, node) in [("--own-batch-job", "c"), ("--mem 500M", "c-")] {
+        let submit = format!(
+            "MOD=mine OWN=mine timeout 90 xjob submit --cluster c --wait --scratch {flags}"
+        );
+        let said = site.sh(&format!("{submit} -- sh -c '{task}' >&2 && xjob logs last")).ok().out;
+        assert_eq!(said, format!("{node} loaded new mine 1\n"));
+    }
     until_all_have_left(&site);
 }
 

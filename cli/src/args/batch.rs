@@ -118,7 +118,7 @@ pub(crate) struct ClusterArgs {
     /// The CPUs of each pilot [default: 1]
     #[arg(long, value_name = "N", value_parser = count)]
     pub pilot_cpus: Option<u32>,
-    /// Its memory [default: the batch system's]
+    /// Its memory; without it, a job with --mem is a batch job of its own
     #[arg(long, value_name = "SIZE", value_parser = or_none(memory))]
     pub pilot_mem: Option<Setting<i64>>,
     /// Its time limit [default: 1h]

@@ -128,6 +128,12 @@ fn failure(job: &JobState, plan: &Plan, time: Nanos) -> Option<String> {
 }
 
 impl Cluster {
+    /// Whether it is a pilot whose batch job has asked for no memory, so that it has none to promise.
+    pub(crate) fn is_unsized_pilot(&self, node: &Node) -> bool {
+        let plan = || self.job(job_of(&node.spec.name)?)?.plan.as_ref();
+        node.is_pilot() && plan().is_none_or(|plan| plan.spec.main.demand.memory_bytes.is_none())
+    }
+
     pub(super) fn apply_to_outposts(&mut self, message: &Message) {
         let outposts = &mut self.outposts;
         match &message.body {
@@ -156,10 +162,10 @@ impl Cluster {
                     let is_used = decisions.iter().any(|decision| {
                         matches!(&decision.body, Body::UnitsPlaced(Placement { node, .. }) if *node == name)
                     });
-                    if is_used {
+                    if is_used && !self.nodes.contains_key(&name) {
                         outposts.leaving.insert(name.clone());
                         self.names.insert(node.id, name.clone());
-                        self.nodes.entry(name).or_insert(node);
+                        self.nodes.insert(name, node);
                     }
                 }
             }
@@ -233,6 +239,10 @@ impl Cluster {
         let Self { nodes, names, crowded, outposts, .. } = self;
         let Outposts { clusters, leaving, departed, .. } = outposts;
         leaving.retain(|name| {
+            // It has been added again.
+            if clusters.get(name).is_some_and(|cluster| !cluster.removed) {
+                return false;
+            }
             let is_gone = |node: &Node| {
                 (node.left || node.silent) && node.holds.is_empty() && node.claims.is_empty()
             };

@@ -58,7 +58,8 @@ impl<'a> Floor<'a> {
     pub(crate) fn new(cluster: &'a Cluster, outlook: &'a Outlook, tastes: &'a mut Tastes) -> Self {
         let room = |node: &'a crate::Node| {
             let heard = outlook.heard.get(&node.id);
-            Room::new(node, heard, outlook.is_up(node, heard))
+            let is_unsized_pilot = cluster.is_unsized_pilot(node);
+            Room { is_unsized_pilot, ..Room::new(node, heard, outlook.is_up(node, heard)) }
         };
         let rooms: Vec<_> = cluster.nodes.values().map(room).collect();
         let is_open = |room: &Room| room.is_usable() && room.free.cpus > 0;

@@ -62,6 +62,9 @@ impl Seeker<'_> {
             _ if plan.is_gang() || part.wants.own_batch_job => {
                 "the job needs a batch job of its own"
             }
+            _ if room.is_unsized_pilot && part.demand.memory_bytes.is_some() => {
+                "the job asks for memory, and the pilot was started with no --pilot-mem"
+            }
             Role::Pilot { until: Some(end), .. } if (*end..Nanos::MAX).contains(&self.until) => {
                 "the pilot ends before the job's time limit would be up"
             }

@@ -19,6 +19,7 @@ pub(crate) struct Room<'a> {
     /// Also if it is drained: a job that is there may still add units that share its CPUs.
     pub up: bool,
     pub(super) site: u64,
+    pub(super) is_unsized_pilot: bool,
     /// With what this round has placed, which is also in `fresh`.
     pub free: Amount,
     pub fresh: Vec<Stay>,
@@ -69,6 +70,7 @@ impl<'a> Room<'a> {
             heard,
             up,
             site: node.site,
+            is_unsized_pilot: false,
             free,
             fresh: Vec::new(),
             interactive_cpus,

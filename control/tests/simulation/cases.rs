@@ -4,7 +4,7 @@ use xjob_control::{Cluster, Manager, Options, Policy, Step};
 use xjob_schemas::*;
 
 pub(crate) struct Bench {
-    cluster: Cluster,
+    pub cluster: Cluster,
     manager: Manager,
     pub now: Nanos,
     ids: u64,

@@ -116,3 +116,36 @@ fn a_job_is_overdue_once_and_an_interactive_one_moves() {
     bench.settle();
     assert_eq!(jobs.map(|job| bench.nodes(job).concat()), ["a", "b"]);
 }
+
+#[test]
+fn a_job_that_asks_for_memory_passes_pilots_that_have_asked_for_none() {
+    let mut bench = Bench::new([]);
+    let pilots = Some(Pilots { most: 1, cpus: 4, ..Pilots::default() });
+    bench.outpost("a", 100, "a", false, Role::Gateway { pilots });
+    let mut hungry = on(&["a"], one());
+    hungry.demand.memory_bytes = Some(1 << 30);
+    let early = bench.submit("ana", hungry.clone());
+    bench.outpost("a-pilot", 4, "a", false, Role::Pilot { owner: "ana".into(), until: None });
+    let [late, plain] = [hungry, on(&["a"], one())].map(|part| bench.submit("ana", part));
+    assert_eq!([early, late, plain].map(|job| bench.nodes(job).concat()), ["a", "a", "a-pilot"]);
+}
+
+#[test]
+fn a_cluster_that_is_added_again_stays() {
+    let mut bench = Bench::new([]);
+    for _ in 0..2 {
+        let set = |bench: &mut Bench, cluster| {
+            let change = DirectoryChange::ClusterSet { name: "a".into(), cluster };
+            bench.write(JobId::DIRECTORY, 0, Body::DirectoryChanged(change));
+        };
+        set(&mut bench, Some(Box::default()));
+        bench.gateway("a", 1, false);
+        let job = bench.submit("ana", on(&["a"], one()));
+        assert_eq!(bench.nodes(job), ["a"]);
+        bench.end(job);
+        bench.write(node_id("a"), 0, Body::NodeLeft { agent: u64::MAX });
+        assert!(bench.cluster.outposts.clusters.contains_key("a"));
+        set(&mut bench, None);
+        assert!(bench.cluster.outposts.clusters.is_empty() && bench.cluster.nodes.is_empty());
+    }
+}

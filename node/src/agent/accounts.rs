@@ -1,6 +1,7 @@
 //! Decides which local account a job runs as.
 
 use std::ffi::CString;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -101,14 +102,18 @@ pub(super) fn own_pass() -> Result<Pass, String> {
     Ok(Pass { account, url: variable("XJOB_URL")?, token: variable("XJOB_TOKEN")? })
 }
 
+/// The variables that supervisors take from their node.
+pub(super) fn node_settings() -> impl Iterator<Item = (OsString, OsString)> {
+    let is_kept = |name: &str| {
+        ["XJOB_NVML", "XJOB_SCRATCH"].contains(&name) || name.starts_with("XJOB_STAGE_")
+    };
+    std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(is_kept))
+}
+
 impl Account {
     /// The process gets nothing of the agent's, whose environment has the log's credentials.
     pub(crate) fn assume(&self, command: &mut Command) {
-        let is_kept = |name: &str| {
-            ["XJOB_NVML", "XJOB_SCRATCH"].contains(&name) || name.starts_with("XJOB_STAGE_")
-        };
-        let kept = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept));
-        command.env_clear().envs(kept);
+        command.env_clear().envs(node_settings());
         if geteuid().is_root() {
             let groups: Vec<_> = self.groups.iter().copied().map(Gid::from_raw).collect();
             let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));

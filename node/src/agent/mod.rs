@@ -12,6 +12,7 @@ pub(crate) mod orders;
 mod pilot;
 mod room;
 mod sensors;
+pub(crate) mod surroundings;
 mod yielding;
 
 use std::collections::{BTreeMap, VecDeque};

@@ -13,6 +13,7 @@ use xjob_store::{Error, Head, Location, Log, Position, Result};
 
 use super::Event;
 use super::accounts::{Policy, own_pass};
+use super::surroundings::Surroundings;
 use crate::worker::wire::{Key, Start};
 use crate::{Outage, Roster};
 
@@ -75,7 +76,9 @@ impl Blobs {
     fn starts(&mut self, log: &dyn Log, launch: &Launch, policy: &Policy) -> Result<Vec<Order>> {
         let blobs = cached(&mut self.recipes, &launch.recipe, || {
             let recipe: Recipe = log.get(&launch.recipe)?;
-            log.get(&recipe.environment).map(|environment| (recipe, environment))
+            let mut environment = log.get(&recipe.environment)?;
+            Surroundings::of_pilot().inspect(|around| around.cover(&mut environment));
+            Ok((recipe, environment))
         })?;
         let pass = match &blobs.0.user {
             None => policy.admit_trusted().map(|()| None),
