@@ -213,6 +213,13 @@ impl Service {
                 ))
             }
         };
+        if let Some(name) = site.keys().find(|name| !template.site.contains_key(*name)) {
+            let (cluster, app) = (cluster.unwrap_or_default(), &template.name);
+            let cause = format!(
+                "the cluster {cluster} sets {app}.{name}, which the template's [site] does not have; see `xjob app show`"
+            );
+            bail!(Error::refused(400, cause))
+        }
         let jobs = template.render(values, site).map_err(|cause| Error::refused(400, cause))?;
         let avoided = differing.filter(|(_, site)| site.open && cluster.is_none());
         let elsewhere: Vec<_> = avoided.map(|(name, _)| format!("Cluster isnt {name:?}")).collect();

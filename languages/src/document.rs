@@ -63,11 +63,20 @@ pub struct Document {
     /// Makes the job of that number, from 0, so that a sweep takes no room.
     pub job: Box<dyn Fn(usize) -> Result<Spec, Remark>>,
     pub warnings: Vec<Remark>,
+    /// For each key of that job: its place, and a job with only that key. Not every language has them.
+    pub pieces: Option<Box<dyn Fn(usize) -> Pieces>>,
 }
+
+type Pieces = Vec<(Remark, Spec)>;
 
 impl Document {
     pub fn of(jobs: Vec<Spec>, warnings: Vec<Remark>) -> Self {
-        Self { count: jobs.len(), job: Box::new(move |number| Ok(jobs[number].clone())), warnings }
+        Self {
+            count: jobs.len(),
+            job: Box::new(move |number| Ok(jobs[number].clone())),
+            warnings,
+            pieces: None,
+        }
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = Result<Spec, Remark>> {

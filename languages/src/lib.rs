@@ -10,6 +10,7 @@ mod rsl;
 mod spec;
 pub mod template;
 
+pub use batch::plain_script;
 pub use detect::{Language, read, write};
 pub use document::{Document, FILE_BYTES, MOST_JOBS, Remark, Source};
 pub use spec::*;

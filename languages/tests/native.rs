@@ -104,13 +104,21 @@ fn mistakes_are_named_with_their_place() {
 }
 
 #[test]
+fn toml_needs_no_blanks() {
+    let (jobs, _) = specs("name=\"a\"\ncommand=\"cat 'a;b'\"\nnodes=2\n");
+    assert_jobs(&jobs, json!([{"name": "a", "command": ["cat", "a;b"], "nodes": 2}]));
+    assert_refused("-", "command=\"cat\"\nmem=2G\n", "line 2, column 5: not TOML");
+    assert_refused("-", "comand=\"cat\"\ncpus=2\n", "did you mean `command`?");
+}
+
+#[test]
 fn programs_are_not_job_files() {
     let large = [b"#!/bin/sh\n".as_slice(), &vec![b'#'; FILE_BYTES]].concat();
     for program in [
         &b"\x7fELF\x02\x01\x01\0\0\ncommand = 'x'\n"[..],
         b"#!/usr/bin/python3\ncommand = ['caf\xe9']\n",
         b"command=\"ls\"\nname=\"x\"\n$command\n",
-        b"name=\"x\"\n",
+        b"colour=\"x\"\n",
         b"",
         &large,
     ] {

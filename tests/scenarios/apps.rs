@@ -24,11 +24,11 @@ word = "hello"
 [job]
 command = ["sh", "{script}", "{{who}}"]
 script = '''
-printf '%s\n' {{site.word}} "$1" "$WHO" $XJOB_CPUS | cat - note {{data}} >said
+. ./note; printf '%s\n' {{site.word}} "$1" "$WHO" $XJOB_CPUS "to $TO" | cat - {{data}} >said
 '''
 cpus = "{{cpus}}"
 env.WHO = "{{who}}"
-files.note = "to {{who}}\n"
+files.note = "TO={{who|shell}}\n"
 stage-out = "said"
 "#;
 
@@ -71,7 +71,7 @@ fn a_template_is_imported_run_exported_and_removed(world: World) {
 
     let who = r#"a "b" $(touch $HOME/hit); `c` {{cpus}} é"#;
     site.sh(&format!(
-        "echo mine >'my data.txt'; xjob app run greet 'who={who}' cpus=2 'data=my data.txt' --wait"
+        "echo mine >'my {{task}}.txt'; xjob app run greet 'who={who}' cpus=2 'data=my {{task}}.txt' --wait"
     ))
     .ok();
     assert_eq!(site.read("said"), format!("hello\n{who}\n{who}\n2\nto {who}\nmine\n"));
@@ -89,7 +89,7 @@ fn a_template_is_imported_run_exported_and_removed(world: World) {
         json!({"WHO": "a"})
     );
     site.sh("sed 's/{{data}}/{{who}}/' greet.toml | xjob app import -")
-        .says(1, "line 16, column 65: `who` is a user's text");
+        .says(1, "line 16, column 79: `who` is a user's text");
     assert_eq!(list(&site.json("xjob ps --all --json")).len(), 1);
 }
 
@@ -167,6 +167,17 @@ fn a_cluster_gives_its_own_values() {
     site.sh("xjob app run greet.toml who=a --cluster far --wait").ok();
     assert!(site.read("said").starts_with("salut\n"));
     site.sh("xjob app run greet.toml who=a --cluster any").says(1, "name one");
+
+    site.sh(
+        "sed 's/word/term/' greet.toml >other.toml; xjob app run other.toml who=a --cluster far",
+    )
+    .says(1, "far sets greet.word, which the template's [site] does not have");
+    assert!(
+        site.sh("xjob app show other.toml")
+            .ok()
+            .out
+            .contains("salut (the template has no such value")
+    );
 
     // Only the open cluster has room, and the template's own values are not for it.
     site.sh("xjob app run greet.toml who=a cpus=2").ok();

@@ -73,7 +73,10 @@ fn the_jobs_of_a_file_come_after_each_other(world: World) {
     assert_eq!((ids.lines().count(), site.read("order")), (3, "first\nsecond\nthird\n".into()));
 
     write(&site, "bad.toml", &[job("fine", ""), job("late", "'nothing'")].concat());
-    site.sh("xjob submit bad.toml").says(1, "job 2 of 2: no job has the id or name \"nothing\"");
+    site.sh("xjob submit bad.toml").says(
+        1,
+        "bad.toml: job 2 of 2: line 7, column 9: in `after`: no job has the id or name \"nothing\"",
+    );
     assert_eq!(list(&site.json("xjob ps --all --json")).len(), 4);
 }
 
@@ -126,6 +129,31 @@ fn a_program_is_no_job_file_and_a_bad_file_is_told_by_its_line() {
 }
 
 #[test]
+fn what_submission_refuses_has_its_file_and_place() {
+    let world = World::new(Log::Embedded);
+    for (rest, cause) in [
+        ("mem=4000", "line 2, column 5: in `mem`, where a bare number is bytes: memory must"),
+        ("launcher='a'\ncpus=0\nmpi='plain'", "line 3, column 6: in `cpus`: cpus must"),
+        ("on='foo >'", "line 2, column 4: in `on`: "),
+        ("name=''", "line 2, column 6: in `name`: "),
+        ("while='true'\ngrace='48h'", "line 3, column 7: in `grace`: "),
+        ("nodes=2\nranks=3", "line 3, column 7: in `ranks`: the ranks must divide"),
+        ("[[part]]\ncpus=1\n[[part]]\ngpus=65", "line 5, column 6: in `gpus`: "),
+        ("stage-in='absent'", "line 2, column 10: in `stage-in`: cannot stage in"),
+    ] {
+        write(&world, "job", &format!("command='cat'\n{rest}\n"));
+        world.sh("xjob submit job").says(1, &format!("job: {cause}"));
+    }
+    write(&world, "job", "command='cat'\ncpus=0\n");
+    world.sh("xjob submit --dry-run - <job").says(1, "-: line 2, column 6");
+    world.sh("xjob submit --dry-run --cpus 1 --cluster far job").says(1, "job: no cluster");
+
+    write(&world, "job.sh", "#!/bin/sh\n#$ -t 1-3\n");
+    let warned = world.sh("chmod +x job.sh; xjob submit --wait ./job.sh").ok().err;
+    assert!(warned.contains("./job.sh: line 2, column 1: Grid Engine's"), "{warned}");
+}
+
+#[test]
 fn job_files_are_taken_over_http() {
     let lab = Lab::new("", 2);
     let ana = lab.add("ana", "");
@@ -156,6 +184,11 @@ fn job_files_are_taken_over_http() {
     let (status, refused) = post("c", json!({"text": "&(executable=a)\n(count=)"}));
     assert!(
         status == 400 && refused["error"].as_str().unwrap().starts_with("line 2, column"),
+        "{refused}"
+    );
+    let (status, refused) = post("e", json!({"text": "command=\"cat\"\ncpus=0"}));
+    assert!(
+        status == 400 && refused["error"].as_str().unwrap().starts_with("line 2, column 6"),
         "{refused}"
     );
     let own = json!({"text": "command = ['cat', 'hostname']\nstage_in = ['/etc/hostname']"});

@@ -53,7 +53,7 @@ impl Jobs<'_> {
     }
 
     /// Names the job that an error is about, if there are several.
-    pub fn about<T>(&self, number: usize, outcome: Result<T>) -> Result<T> {
+    fn about<T>(&self, number: usize, outcome: Result<T>) -> Result<T> {
         match self.document.count {
             1 => outcome,
             count => outcome.with_context(|| format!("job {} of {count}", number + 1)),
@@ -103,6 +103,43 @@ impl Service {
         Ok((draft, sources))
     }
 
+    /// Adds which job and key an error is about. The key is the one that has that error alone,
+    /// or else together with those before it.
+    fn locate<T>(
+        &self,
+        jobs: &Jobs,
+        number: usize,
+        siblings: &Siblings,
+        outcome: Result<T>,
+    ) -> Result<T> {
+        let place = |error: anyhow::Error| {
+            let Some(pieces) = &jobs.document.pieces else { return error };
+            let (pieces, cause) = (pieces(number), format!("{error:#}"));
+            let has_it = |spec: &Spec| {
+                let spec = jobs.flags.clone().or(spec.clone());
+                let checked = self.draft(&spec, jobs.origin, siblings, &mut None).and_then(
+                    |(mut draft, _)| {
+                        draft.job.owner = self.user();
+                        staging::check(&spec, &draft.job, jobs.origin.folder.as_deref())
+                    },
+                );
+                checked.is_err_and(|own| format!("{own:#}") == cause)
+            };
+            let mut joined = Spec { command: vec!["true".into()], ..Spec::default() };
+            if has_it(&joined) {
+                return error;
+            }
+            let found = pieces.iter().find(|(_, piece)| has_it(piece)).or_else(|| {
+                pieces.iter().find(|(_, piece)| {
+                    joined = piece.clone().or(std::mem::take(&mut joined));
+                    has_it(&joined)
+                })
+            });
+            found.into_iter().fold(error, |error, (remark, _)| error.context(remark.to_string()))
+        };
+        jobs.about(number, outcome.map_err(place))
+    }
+
     /// `known` saves asking for each job of a file.
     fn check_clusters(&self, spec: &Spec, known: &mut Option<Vec<String>>) -> Result<()> {
         let Some(names) = spec.clusters.as_ref().filter(|names| !names.is_empty()) else {
@@ -119,29 +156,28 @@ impl Service {
 
     /// Refuses what [`Self::submit_all`] would, but only tells of the first fault in staging, as files may be elsewhere.
     pub fn rehearse(&self, jobs: &Jobs) -> Result<Option<String>> {
-        let mut first = None;
-        self.check_all(jobs, &mut |error| Ok(_ = first.get_or_insert(error)))?;
+        let first = self.check_all(jobs, true)?;
         Ok(first.map(|error| format!("it could not be submitted from here: {error:#}")))
     }
 
-    /// A fault in staging goes to `missing`.
-    fn check_all(
-        &self,
-        jobs: &Jobs,
-        missing: &mut dyn FnMut(anyhow::Error) -> Result<()>,
-    ) -> Result<()> {
+    /// A rehearsal goes on after a fault in staging, and gives the first.
+    fn check_all(&self, jobs: &Jobs, is_rehearsal: bool) -> Result<Option<anyhow::Error>> {
+        let mut first = None;
         let (mut siblings, mut clusters, owner) = (Siblings::new(), None, self.user());
         for (number, spec) in jobs.specs().enumerate() {
             let (name, spec) = spec?;
-            let (Draft { mut job, .. }, _) =
-                jobs.about(number, self.draft(&spec, jobs.origin, &siblings, &mut clusters))?;
+            let drafted = self.draft(&spec, jobs.origin, &siblings, &mut clusters);
+            let (Draft { mut job, .. }, _) = self.locate(jobs, number, &siblings, drafted)?;
             job.owner.clone_from(&owner);
-            let staged = staging::check(&spec, &job, jobs.origin.folder.as_deref());
-            jobs.about(number, staged).or_else(&mut *missing)?;
+            if first.is_none() {
+                let staged = staging::check(&spec, &job, jobs.origin.folder.as_deref());
+                first = self.locate(jobs, number, &siblings, staged).err();
+            }
+            first.take_if(|_| !is_rehearsal).map_or(Ok(()), Err)?;
             let stand_in = JobId::of_job(number as u64);
             name.into_iter().for_each(|name| siblings.entry(name).or_default().push(stand_in));
         }
-        Ok(())
+        Ok(first)
     }
 
     /// Submits none unless all are valid. `new_id` gets each job's number, and `submitted` its id once the log has it.
@@ -153,7 +189,7 @@ impl Service {
         submitted: &mut dyn FnMut(JobId) -> Result<()>,
     ) -> Result<()> {
         if jobs.document.count > 1 {
-            self.check_all(jobs, &mut Err)?;
+            self.check_all(jobs, false)?;
         }
         let (mut siblings, folder) = (Siblings::new(), jobs.origin.folder.as_deref());
         let (mut stored, mut clusters, owner) = (Stored::default(), None, self.user());
@@ -175,7 +211,7 @@ impl Service {
                 }
                 self.submit(id, job, main)
             };
-            jobs.about(number, submit())?;
+            self.locate(jobs, number, &siblings, submit())?;
             name.into_iter().for_each(|name| siblings.entry(name).or_default().push(id));
             submitted(id)?;
         }

@@ -95,9 +95,11 @@ fn run_app(service: &Service, args: AppRunArgs, out: &mut dyn Write) -> Result<i
     let flags = &Spec { tags: Some(args.tags), ..Spec::default() };
     let jobs = Jobs { document, flags, origin: &Origin::here()? };
     if args.dry_run {
-        return submit::describe(service, &jobs, args.json, None, out).map(|()| 0);
+        return submit::describe(service, &jobs, args.json, None, out)
+            .map(|()| 0)
+            .context(args.app);
     }
-    let ids = submit::submit_all(service, &jobs, args.json, out)?;
+    let ids = submit::submit_all(service, &jobs, args.json, out).context(args.app)?;
     let files = RunFiles { summary: None, trace: None };
     if args.wait { submit::see_out(service, &ids, args.quiet, &files) } else { Ok(0) }
 }
@@ -156,8 +158,15 @@ fn show(app: &AppView, out: &mut dyn Write) -> io::Result<()> {
             site.row([name.clone(), cluster.clone(), values[name].clone()]);
         }
     }
-    let tables =
-        [(parameters, app.parameters.len()), (actions, app.actions.len()), (site, app.site.len())];
+    let mut rows = app.site.len();
+    for (cluster, values) in &app.clusters {
+        for (name, value) in values.iter().filter(|(name, _)| !app.site.contains_key(*name)) {
+            let value = format!("{value} (the template has no such value, so it cannot run there)");
+            site.row([name.clone(), cluster.clone(), value]);
+            rows += 1;
+        }
+    }
+    let tables = [(parameters, app.parameters.len()), (actions, app.actions.len()), (site, rows)];
     let mut filled = tables.into_iter().filter(|&(_, rows)| rows > 0);
     filled.try_for_each(|(table, _)| writeln!(out).and_then(|()| table.write(out)))
 }

@@ -19,8 +19,11 @@ use super::{print_json, service};
 use crate::args::{SubmitArgs, words};
 use crate::text::{self, safe};
 
-/// Gives the jobs of the file that it names, or else the one of its command; and all of its flags.
-fn gather(mut args: SubmitArgs, origin: &mut Origin) -> Result<(Document, SubmitArgs)> {
+/// Gives the jobs of the file that it names, or else the one of its command; all of its flags; and the file's path.
+fn gather(
+    mut args: SubmitArgs,
+    origin: &mut Origin,
+) -> Result<(Document, SubmitArgs, Option<String>)> {
     let language = args.language.map(Into::into);
     let found = args.file().map(|path| files::read_job_file(path, language)).transpose()?;
     let Some(mut document) = found.flatten() else {
@@ -28,7 +31,7 @@ fn gather(mut args: SubmitArgs, origin: &mut Origin) -> Result<(Document, Submit
         args.clash().map_or(Ok(()), |problem| Err(anyhow::anyhow!(problem)))?;
         let spec = Spec { command: words(&args.command), ..Spec::default() };
         origin.command = Some(std::mem::take(&mut args.command));
-        return Ok((Document::of(vec![spec], Vec::new()), args));
+        return Ok((Document::of(vec![spec], Vec::new()), args, None));
     };
     let path = args.command[0].to_string_lossy().into_owned();
     args = args.without_file()?;
@@ -41,7 +44,7 @@ fn gather(mut args: SubmitArgs, origin: &mut Origin) -> Result<(Document, Submit
     document.job = Box::new(move |number| {
         job(number).map(|spec| Spec { command: [spec.command, arguments.clone()].concat(), ..spec })
     });
-    Ok((document, args))
+    Ok((document, args, Some(path)))
 }
 
 /// For `--dry-run`.
@@ -104,7 +107,8 @@ fn may_not_fit(spec: &Spec) -> bool {
 /// Returns the exit code.
 pub(crate) fn submit(args: SubmitArgs, out: &mut dyn Write) -> Result<i32> {
     let mut origin = Origin::here()?;
-    let (document, args) = gather(args, &mut origin)?;
+    let (document, args, path) = gather(args, &mut origin)?;
+    let named = |error: anyhow::Error| path.iter().cloned().fold(error, anyhow::Error::context);
     let files = RunFiles { summary: args.common.summary.clone(), trace: args.common.trace.clone() };
     files.check()?;
     let is_lone = document.count == 1;
@@ -115,19 +119,24 @@ pub(crate) fn submit(args: SubmitArgs, out: &mut dyn Write) -> Result<i32> {
     );
     origin.lines = args.each_line.as_deref().map(files::read_lines).transpose()?;
     let (flags, service) = (args.spec(), service()?);
-    let first = flags.clone().or((document.job)(0)?);
+    let first = flags.clone().or((document.job)(0).map_err(|remark| named(remark.into()))?);
     let is_interactive = first.interactive == Some(true);
     origin.terminal = is_interactive.then(super::attach::terminal).transpose()?;
     let jobs = Jobs { document: &document, flags: &flags, origin: &origin };
     if args.dry_run {
         return describe(&service, &jobs, args.json, args.write_as.map(Into::into), out)
-            .map(|()| 0);
+            .map(|()| 0)
+            .map_err(named);
     } else if let Some(terminal) = &origin.terminal {
         ensure!(is_lone, "an interactive job must be the only one in its file");
-        let submit = |id| service.submit_spec(id, first, &origin);
+        let submit = |id| {
+            service
+                .submit_all(&jobs, &mut |_| Ok(id), &mut |_, _| {}, &mut |_| Ok(()))
+                .map_err(named)
+        };
         return super::attach::submit_and_attach(&service, submit, terminal, args.common.quiet);
     }
-    let ids = submit_all(&service, &jobs, args.json, out)?;
+    let ids = submit_all(&service, &jobs, args.json, out).map_err(named)?;
     if !args.wait {
         (is_lone && may_not_fit(&first)).then(|| warn_if_too_large(&service, ids[0]));
         return Ok(0);

@@ -1,5 +1,6 @@
 //! Scripts with `#SBATCH` or `#PBS` lines. docs/grid-languages.md lists what is honoured.
 
+mod foreign;
 mod options;
 mod pbs;
 mod shape;
@@ -7,7 +8,7 @@ mod slurm;
 
 use xjob_schemas::Dialect;
 
-use crate::document::Warnings;
+use crate::document::{Warnings, clean};
 use crate::{Document, Remark, Source, Spec};
 use options::{Flag, Line};
 pub(crate) use options::{Slip, count, hint};
@@ -88,7 +89,10 @@ impl Draft {
             match item.split_once('=') {
                 Some(("", _)) => return Err(flag.expected("NAME=VALUE")),
                 Some((name, value)) => {
-                    self.spec.env.get_or_insert_default().insert(name.into(), value.into());
+                    self.spec
+                        .env
+                        .get_or_insert_default()
+                        .insert(name.into(), value.replace(options::KEPT_COMMA, ","));
                 }
                 None => {}
             }
@@ -130,7 +134,7 @@ fn directive(at: usize, line: &str) -> Option<Line<'_>> {
 pub(crate) fn recognises(text: &str) -> bool {
     let is_script = text.trim_start().starts_with("#!");
     let mut candidates = lines(text).take_while(|(_, line)| is_script || !is_command(line));
-    candidates.any(|(at, line)| directive(at, line).is_some())
+    candidates.any(|(at, line)| directive(at, line).is_some() || foreign::system(line).is_some())
 }
 
 pub(crate) fn read(source: &Source) -> Result<Document, Remark> {
@@ -139,8 +143,27 @@ pub(crate) fn read(source: &Source) -> Result<Document, Remark> {
             .filter_map(|(at, line)| directive(at, line))
             .any(|l| l.dialect == dialect)
     };
-    let is_pbs = has(Dialect::Pbs) && !has(Dialect::Slurm);
-    read_as(source, if is_pbs { Dialect::Pbs } else { Dialect::Slurm })
+    match [Dialect::Slurm, Dialect::Pbs].into_iter().find(|&dialect| has(dialect)) {
+        Some(dialect) => read_as(source, dialect),
+        None => Ok(plain(source.name, source.text)),
+    }
+}
+
+/// One with a `#!` line and no directives, which is run as it now is.
+pub fn plain_script(name: &str, bytes: &[u8]) -> Option<Document> {
+    clean(bytes).ok().filter(|text| text.starts_with("#!")).map(|text| plain(name, &text))
+}
+
+fn plain(name: &str, text: &str) -> Document {
+    let mut warnings = Warnings::default();
+    foreign::warn(text, &mut warnings);
+    let spec = Spec {
+        name: (!name.is_empty()).then(|| name.into()),
+        command: command(text, "/bin/sh"),
+        script: Some(text.into()),
+        ..Spec::default()
+    };
+    Document::of(vec![spec], warnings.remarks(&Source { name, text, include: &|_| Ok(Vec::new()) }))
 }
 
 pub(crate) fn read_as(source: &Source, dialect: Dialect) -> Result<Document, Remark> {
@@ -197,8 +220,8 @@ fn job(source: &Source, dialect: Dialect) -> Result<(Spec, Warnings), Slip> {
     if dialect == Dialect::Slurm {
         slurm::refine(&mut spec, merged, gpu_model);
     }
-    spec.command = interpreter(source.text).unwrap_or_else(|| vec![shell]);
-    spec.command.push("{script}".into());
+    spec.command = command(source.text, &shell);
+    foreign::warn(source.text, &mut warnings);
     spec.name = spec.name.or_else(|| (!source.name.is_empty()).then(|| source.name.into()));
     for (program, system) in [("srun", "Slurm"), ("pbsdsh", "PBS")] {
         if let Some(at) = call(source.text, program) {
@@ -211,11 +234,14 @@ fn job(source: &Source, dialect: Dialect) -> Result<(Spec, Warnings), Slip> {
     Ok((spec, warnings))
 }
 
-/// As the kernel reads it: all that follows the program is one argument.
-fn interpreter(text: &str) -> Option<Vec<String>> {
-    let line = text.trim_start().lines().next()?.strip_prefix("#!")?.trim();
-    let words = line.splitn(2, char::is_whitespace).map(|word| word.trim().into());
-    (!line.is_empty()).then(|| words.collect())
+/// That runs a script. As the kernel reads `#!`, all that follows the program is one argument.
+pub(crate) fn command(text: &str, shell: &str) -> Vec<String> {
+    let line = text.trim_start().lines().next().and_then(|line| line.strip_prefix("#!"));
+    let words = match line.map(str::trim).filter(|line| !line.is_empty()) {
+        Some(line) => line.splitn(2, char::is_whitespace).map(str::trim).collect(),
+        None => vec![shell],
+    };
+    words.into_iter().chain(["{script}"]).map(String::from).collect()
 }
 
 fn call(text: &str, program: &str) -> Option<usize> {

@@ -9,6 +9,8 @@ use crate::document::quoted;
 /// An offset in the file, and what is wrong there.
 pub(crate) type Slip = (usize, String);
 
+/// In a list of variables, a comma that is part of a value. No file has this character.
+pub(super) const KEPT_COMMA: char = '\0';
 const MOST: u64 = 1_000_000;
 const MOST_FLAGS: usize = 1000;
 
@@ -43,15 +45,24 @@ impl Line<'_> {
     fn words(&self) -> Result<Vec<(usize, String)>, Slip> {
         let (mut words, mut word, mut quote) = (Vec::new(), None::<(usize, String)>, None);
         let mut chars = self.rest.char_indices().map(|(at, c)| (self.at + at, c));
+        let mut quotes_value = false;
         while let Some((at, c)) = chars.next() {
+            let variables = variables(words.last(), word.as_ref());
             let kept = match (c, quote) {
                 ('#', None) if word.is_none() || self.dialect == Dialect::Slurm => break,
                 (_, None) if c.is_whitespace() => {
                     words.extend(word.take());
                     continue;
                 }
-                ('\\', _) => chars.next().map(|(_, c)| c),
-                ('"' | '\'', None) => quote.replace((at, c)).and(None),
+                ('\\', _) => match chars.next() {
+                    Some((_, ',')) if variables.is_some() => Some(KEPT_COMMA),
+                    next => next.map(|(_, c)| c),
+                },
+                ('"' | '\'', None) => {
+                    quotes_value = variables.is_some_and(|list| list.ends_with('='));
+                    quote.replace((at, c)).and(None)
+                }
+                (',', Some(_)) if quotes_value => Some(KEPT_COMMA),
                 (_, Some((_, open))) if c == open => quote.take().and(None),
                 _ => Some(c),
             };
@@ -105,6 +116,20 @@ impl Line<'_> {
             }
         }
         Ok(flags)
+    }
+}
+
+/// What there is so far of a list of variables, if the word is one.
+fn variables<'a>(
+    before: Option<&(usize, String)>,
+    word: Option<&'a (usize, String)>,
+) -> Option<&'a str> {
+    let word = word?.1.as_str();
+    match before {
+        Some((_, flag)) if (flag == "-v" || flag == "--export") && !word.starts_with('-') => {
+            Some(word)
+        }
+        _ => word.strip_prefix("--export=").or(word.strip_prefix("-v")),
     }
 }
 

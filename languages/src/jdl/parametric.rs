@@ -94,5 +94,5 @@ pub(super) fn document(source: &Source, root: Ad, ledger: &Ledger) -> Result<Doc
         compound::set_apart(&mut spec, is_shared.iter().copied());
         Ok(spec)
     };
-    Ok(Document { count, job: Box::new(job), warnings: Vec::new() })
+    Ok(Document { count, job: Box::new(job), warnings: Vec::new(), pieces: None })
 }

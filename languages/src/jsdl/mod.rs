@@ -40,7 +40,7 @@ pub(crate) fn read(source: &Source) -> Result<Document, Remark> {
         reading.warnings.take();
         job.map_err(|(at, cause)| Remark::after(&text[..text.floor_char_boundary(at)], cause))
     };
-    Ok(Document { count, job: Box::new(job), warnings })
+    Ok(Document { count, job: Box::new(job), warnings, pieces: None })
 }
 
 fn resolve(source: &Source) -> Result<(Reading, Sweeps), Fault> {

@@ -2,39 +2,51 @@
 
 mod keys;
 mod order;
+mod pieces;
 mod values;
 mod write;
 
+use std::rc::Rc;
+
 use serde_json::Value;
 use toml::Spanned;
-use toml::de::DeTable;
+use toml::de::{DeTable, DeValue};
 
 use self::keys::{JOB, LEVEL};
+use self::pieces::places;
 use self::values::{Fields, Reader, several};
 pub(crate) use self::write::{job_table, write};
 use crate::document::{Warnings, check_expansion};
 use crate::{Document, Remark, Source, Spec};
 
-/// It has a line that no other language has, and that is no assignment of a shell's.
-pub(crate) fn recognises(text: &str) -> bool {
-    text.lines().map(str::trim).any(|line| {
-        let is =
-            |word: &str, known: [&str; 2]| known.iter().any(|key| key.eq_ignore_ascii_case(word));
-        let sets_command = line.split_once('=').is_some_and(|(key, value)| {
-            is(key.trim_end(), ["command", "script"])
-                && (key.ends_with([' ', '\t']) || value.starts_with('['))
-                && !value.ends_with(';')
-        });
-        sets_command || is(line, ["[[job]]", "[[part]]"])
-    })
+/// Of a line that sets `command` or `script`: whether no shell would take it for an assignment.
+fn sets_command(line: &str) -> Option<bool> {
+    let (key, value) = line.trim().split_once('=')?;
+    let is_ours = ["command", "script"].iter().any(|own| own.eq_ignore_ascii_case(key.trim_end()));
+    (is_ours && !value.ends_with(';')).then(|| key.ends_with([' ', '\t']) || value.starts_with('['))
 }
 
-/// It is TOML and no shell script, and has one of our keys.
+/// It has a line that no other language has, and is no shell script.
+pub(crate) fn recognises(text: &str) -> bool {
+    let is_table =
+        |line: &str| ["[[job]]", "[[part]]"].iter().any(|own| own.eq_ignore_ascii_case(line));
+    text.lines().any(|line| is_table(line.trim()) || sets_command(line) == Some(true))
+        || (text.lines().any(|line| sets_command(line).is_some()) && resembles(text))
+}
+
+/// It is TOML, or only sets values, and has one of our keys.
 pub(crate) fn resembles(text: &str) -> bool {
-    let is_ours = |key: &str| key == "job" || keys::find(JOB, key).is_some();
-    text.contains(" = ")
-        && DeTable::parse(text)
-            .is_ok_and(|table| table.get_ref().keys().any(|key| is_ours(key.get_ref())))
+    let is_ours = |key: &str| key.eq_ignore_ascii_case("job") || keys::find(JOB, key).is_some();
+    if let Ok(table) = DeTable::parse(text) {
+        return table.get_ref().keys().any(|key| is_ours(key.get_ref()));
+    }
+    let only_sets = |line: &str| match line.split_once('=') {
+        _ if line.is_empty() || line.starts_with('#') => true,
+        Some((key, value)) => !key.trim_end().contains(' ') && !value.contains([';', '$', '`']),
+        None => line.starts_with('[') && line.ends_with(']'),
+    };
+    text.lines().map(str::trim).all(only_sets)
+        && text.lines().any(|line| sets_command(line).is_some())
 }
 
 pub(crate) fn read(source: &Source) -> Result<Document, Remark> {
@@ -59,29 +71,36 @@ pub(crate) fn jobs(source: &Source, table: Spanned<DeTable>) -> Result<Document,
     let listed = key.and_then(|key| table.remove(&key));
     let mut reader = Reader { source, warnings: Warnings::default() };
     let defaults = reader.table(JOB, &table)?;
-    let Some(listed) = listed else {
-        let job = spec(defaults).map_err(|cause| source.remark(start, cause))?;
-        return Ok(Document::of(vec![job], reader.warnings.remarks(source)));
-    };
-    let tables = several(&listed);
+    let is_lone = listed.is_none();
+    let listed = listed.unwrap_or(Spanned::new(start..start, DeValue::Table(DeTable::new())));
+    let (tables, common) = (several(&listed), places(&table));
     check_expansion(tables.len(), Value::from(defaults.clone()).to_string().len())
         .map_err(|cause| source.remark(listed.span().start, cause))?;
     let fail = |job: usize, cause: String| source.remark(tables[job].span().start, cause);
-    let mut jobs = Vec::new();
+    let (mut jobs, mut own) = (Vec::new(), Vec::new());
     for (job, table) in tables.iter().enumerate() {
         let table = table.get_ref().as_table();
         let table =
             table.ok_or_else(|| fail(job, "write each job as a table, under [[job]]".into()))?;
         jobs.push(reader.table(JOB, table)?);
+        own.push(places(table));
         spec(joined(&jobs[job], &defaults)).map_err(|cause| fail(job, cause))?;
     }
-    let order = order::order(&jobs, &defaults).map_err(|(job, cause)| fail(job, cause))?;
+    // A lone job that comes after its own name means an earlier one.
+    let order = if is_lone { Ok(vec![0]) } else { order::order(&jobs, &defaults) };
+    let order = order.map_err(|(job, cause)| fail(job, cause))?;
+    let (count, text) = (jobs.len(), source.text.to_owned());
+    let fields =
+        Rc::new(move |number: usize| (order[number], joined(&jobs[order[number]], &defaults)));
+    let same = fields.clone();
     Ok(Document {
-        count: jobs.len(),
-        job: Box::new(move |number| {
-            spec(joined(&jobs[order[number]], &defaults)).map_err(|cause| Remark::after("", cause))
-        }),
+        count,
+        job: Box::new(move |number| spec(same(number).1).map_err(|cause| Remark::after("", cause))),
         warnings: reader.warnings.remarks(source),
+        pieces: Some(Box::new(move |number| {
+            let (job, fields) = fields(number);
+            own[job].iter().chain(&common).filter_map(|place| place.piece(&fields, &text)).collect()
+        })),
     })
 }
 
@@ -119,16 +138,7 @@ fn spec(mut fields: Fields) -> Result<Spec, String> {
         serde_json::from_value(fields.into()).map_err(|error| error.to_string())?;
     match &spec.script {
         _ if has_command => {}
-        Some(script) => {
-            let first = script.lines().next().and_then(|line| line.strip_prefix("#!"));
-            let words = first
-                .unwrap_or("/bin/sh")
-                .trim()
-                .splitn(2, [' ', '\t'])
-                .map(str::trim)
-                .chain(["{script}"]);
-            spec.command = words.map(String::from).collect();
-        }
+        Some(script) => spec.command = crate::batch::command(script, "/bin/sh"),
         None if spec.parts.is_some() => {}
         None => return Err("the job has no `command` or `script`".into()),
     }

@@ -1,50 +1,22 @@
 //! Replaces the placeholders in a job's table.
-//!
-//! A text parameter is the only value that users choose freely, and it may stand only where nothing
-//! reads it as code. Every other is a number, or words of the template's author or an administrator.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use regex_lite::Regex;
 use toml::Spanned;
 use toml::de::{DeArray, DeTable, DeValue};
 
-use super::{Kind, Node, Parameter, Values, code, require};
-use crate::{FILE_BYTES, Remark, Source};
-
-static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\{\{(!?) *([A-Za-z][\w.-]*) *\}\}").expect("the pattern is valid")
-});
-
-/// How a string is read.
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Text,
-    /// A text in which braces have a meaning.
-    Redirection,
-    /// The whole of a generated file.
-    File,
-    Script,
-    /// What is staged in.
-    Source,
-    /// A program, a rule, an expression, and whatever else is not known to take any text.
-    Code,
-}
-
-/// A job file has several spellings of each key.
-fn plain(key: &str) -> String {
-    key.to_ascii_lowercase().replace('-', "_")
-}
+use super::code::{Command, Job};
+use super::placeholder::{PLACEHOLDER, Place};
+use super::{Node, Parameter, Values, plain, require};
+use crate::{Remark, Source};
 
 fn place_of(key: &str) -> Place {
     match key {
         "name" | "tag" | "tags" | "directory" | "env" | "input" | "inputs" | "array" | "lines"
-        | "reservation" | "after" | "after_failure" | "after_any" | "stage_out" | "queue"
-        | "account" | "mem" | "memory_bytes" | "time" | "time_limit_s" | "set" => Place::Text,
-        "stdin" | "stdout" | "stderr" => Place::Redirection,
+        | "reservation" | "after" | "after_failure" | "after_any" | "queue" | "account" | "mem"
+        | "memory_bytes" | "time" | "time_limit_s" | "set" => Place::Text,
+        "stdin" | "stdout" | "stderr" | "stage_out" => Place::Path,
         "stage_in" => Place::Source,
-        "script" => Place::Script,
         _ => Place::Code,
     }
 }
@@ -52,13 +24,13 @@ fn place_of(key: &str) -> Place {
 const COMMANDS: [&str; 3] = ["command", "prologue", "epilogue"];
 
 pub(super) struct Filler<'a> {
-    source: &'a Source<'a>,
-    parameters: &'a [Parameter],
-    values: &'a Values,
-    site: &'a Values,
+    pub source: &'a Source<'a>,
+    pub parameters: &'a [Parameter],
+    pub values: &'a Values,
+    pub site: &'a Values,
     /// Those that were mentioned, by their names in the job's folder.
-    files: BTreeMap<String, String>,
-    bytes: usize,
+    pub files: BTreeMap<String, String>,
+    pub bytes: usize,
 }
 
 impl<'a> Filler<'a> {
@@ -69,68 +41,6 @@ impl<'a> Filler<'a> {
         site: &'a Values,
     ) -> Self {
         Self { source, parameters, values, site, files: BTreeMap::new(), bytes: 0 }
-    }
-
-    fn parameter(&self, name: &str) -> Option<&'a Parameter> {
-        self.parameters.iter().find(|parameter| parameter.name == name)
-    }
-
-    fn value(&mut self, name: &str, place: Place) -> Result<Option<String>, String> {
-        if let Some(name) = name.strip_prefix("site.") {
-            let value = self.site.get(name).cloned().map(Some);
-            return value.ok_or_else(|| format!("[site] gives no default for `{name}`"));
-        }
-        let parameter = self.parameter(name).ok_or_else(|| {
-            format!(
-                "there is no parameter `{name}`; for those very characters write {{{{!{name}}}}}"
-            )
-        })?;
-        match (parameter.kind, place) {
-            (Kind::Text, Place::Script | Place::Code) => Err(format!(
-                "`{name}` is a user's text, which could be read as code here; pass it in `env` or as an argument, or give it another type"
-            )),
-            (Kind::File, Place::Source) => {
-                Err(format!("`{name}` is staged in by itself, for each job that mentions it"))
-            }
-            _ => Ok(()),
-        }?;
-        let Some(value) = self.values.get(name) else { return Ok(None) };
-        Ok(match (parameter.kind, &parameter.flag) {
-            (Kind::File, _) => {
-                let own = parameter.name_of_file(value);
-                // An upload has no name but what follows its id.
-                let id = value.split_once('/').filter(|_| value.starts_with("upload:"));
-                self.files.insert(own.clone(), id.map_or(&**value, |(id, _)| id).into());
-                Some(own)
-            }
-            (_, Some(flag)) => (value == "true").then(|| flag.clone()),
-            _ if place == Place::Redirection => Some(value.replace('{', "{{")),
-            _ => Some(value.clone()),
-        })
-    }
-
-    /// `None` if a parameter in it has no value; but in a file or a script that is just left out.
-    fn text(&mut self, node: &Node, text: &str, place: Place) -> Result<Option<String>, Remark> {
-        let (mut filled, mut done, mut is_whole) = (String::new(), 0, true);
-        for found in PLACEHOLDER.captures_iter(text) {
-            let all = found.get(0).expect("a match has a whole");
-            filled += &text[done..all.start()];
-            done = all.end();
-            if &found[1] == "!" {
-                filled += &all.as_str().replacen('!', "", 1);
-                continue;
-            }
-            let value = self.value(&found[2], place).map_err(|cause| {
-                let within = self.source.text[node.span()].find(all.as_str()).unwrap_or(0);
-                self.source.remark(node.span().start + within, cause)
-            })?;
-            is_whole &= value.is_some() || matches!(place, Place::File | Place::Script);
-            self.bytes += value.as_ref().map_or(0, String::len);
-            let is_small = self.bytes <= FILE_BYTES;
-            require(self.source, node.span(), is_small, "the values make over 4 MiB of the jobs")?;
-            filled.extend(value);
-        }
-        Ok(is_whole.then(|| filled + &text[done..]))
     }
 
     fn node<'t>(&mut self, node: &Node<'t>, place: Place) -> Result<Option<Node<'t>>, Remark> {
@@ -169,31 +79,46 @@ impl<'a> Filler<'a> {
         Ok(filled)
     }
 
-    /// A command's words as its author wrote them, but with the site's programs.
-    fn written(&self, node: &Node) -> Vec<String> {
-        let word = |item: &Node| {
-            let site = |found: &regex_lite::Captures| {
-                let value = found[2].strip_prefix("site.").and_then(|name| self.site.get(name));
-                value.map_or(&found[0], |value| value).to_owned()
-            };
-            PLACEHOLDER.replace_all(item.get_ref().as_str().unwrap_or_default(), site).into_owned()
-        };
-        groups(node).flatten().map(word).collect()
+    fn words(&self, command: &Node) -> Vec<String> {
+        groups(command).flatten().map(|word| self.written(text_of(word))).collect()
+    }
+
+    fn survey(&self, job: &DeTable) -> Job {
+        let parts =
+            ["part", "parts"].into_iter().filter_map(|key| find(job, key)).flat_map(several);
+        let tables = parts.filter_map(|part| part.get_ref().as_table()).chain([job]);
+        let keys = || COMMANDS.into_iter().chain(["launcher"]);
+        let commands = tables.flat_map(|table| keys().filter_map(|key| find(table, key)));
+        let commands = Vec::from_iter(commands.map(|command| self.words(command)));
+        let files = find(job, "files").and_then(|files| files.get_ref().as_table());
+        let files =
+            files.into_iter().flatten().map(|(name, text)| (&**name.get_ref(), text_of(text)));
+        let naming =
+            job.iter().filter(|(key, _)| !["name", "stage_out"].contains(&&*plain(key.get_ref())));
+        let (mut left, mut texts) = (Vec::from_iter(naming.map(|(_, node)| node)), Vec::new());
+        while let Some(node) = left.pop() {
+            match node.get_ref() {
+                DeValue::Array(items) => left.extend(items.iter()),
+                DeValue::Table(table) => left.extend(table.values()),
+                _ => texts.push(self.written(text_of(node))),
+            }
+        }
+        Job::of(&commands, find(job, "script").map(text_of), &Vec::from_iter(files), &texts)
     }
 
     /// A list within it is of words that are left out together.
     fn command<'t>(&mut self, node: &Node<'t>, job: &DeTable) -> Result<Node<'t>, Remark> {
         let is_list = node.get_ref().is_array();
         require(self.source, node.span(), is_list, "in a template a command is a list of words")?;
-        let code = code::interpreted(&self.written(node));
+        let code = Command::of(&self.words(node));
         let (mut words, mut at) = (DeArray::new(), 0);
         for group in groups(node) {
+            // The next word would take the place of the last that is code.
+            let is_needed =
+                code.last_code.is_some_and(|last| (at..at + group.len()).contains(&last));
             let mut filled = Vec::new();
             for item in group {
-                let is_code = at == 0 || code.contains(&at);
-                let word = self.node(item, if is_code { Place::Code } else { Place::Text })?;
-                // The next word would take its place.
-                let is_needed = at == 0 || at + 1 == code.end;
+                let word = self.node(item, Place::Word(code.readers[at]))?;
                 let cause =
                     "a program or its code cannot depend on a parameter that may have no value";
                 require(self.source, item.span(), word.is_some() || !is_needed, cause)?;
@@ -240,12 +165,7 @@ impl<'a> Filler<'a> {
     pub(super) fn table<'t>(&mut self, node: &Node<'t>) -> Result<Node<'t>, Remark> {
         let misshapen = || self.source.remark(node.span().start, "this must be a table");
         let job = node.get_ref().as_table().ok_or_else(misshapen)?;
-        let mut run = Vec::new();
-        for words in
-            COMMANDS.iter().filter_map(|&key| find(job, key)).map(|node| self.written(node))
-        {
-            run.extend(words.first().into_iter().chain(&words[code::interpreted(&words)]).cloned());
-        }
+        let run = self.survey(job);
         let filled = self.entries(job, |own, key, node| {
             let key = &*plain(key);
             let value = match (key, node.get_ref()) {
@@ -260,17 +180,21 @@ impl<'a> Filler<'a> {
                 ),
                 ("files", DeValue::Table(files)) => {
                     DeValue::Table(own.entries(files, |own, name, node| {
-                        let text = node.get_ref().as_str().unwrap_or_default();
-                        let is_script = code::is_script(name, text, &run);
-                        own.node(node, if is_script { Place::Script } else { Place::File })
+                        own.node(node, Place::File(run.file(name, text_of(node))))
                     })?)
                 }
+                ("script", _) => return own.node(node, Place::File(run.script(text_of(node)))),
+                ("lines", _) if run.runs_lines => return own.node(node, Place::Code),
                 _ => return own.node(node, place_of(key)),
             };
             Ok(Some(Spanned::new(node.span(), value)))
         })?;
         Ok(Spanned::new(node.span(), DeValue::Table(filled)))
     }
+}
+
+fn text_of<'n>(node: &'n Node) -> &'n str {
+    node.get_ref().as_str().unwrap_or_default()
 }
 
 fn find<'n, 't>(table: &'n DeTable<'t>, key: &str) -> Option<&'n Node<'t>> {

@@ -8,6 +8,7 @@ mod code;
 mod fill;
 mod parameter;
 mod picture;
+mod placeholder;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +18,7 @@ use std::ops::Range;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
-use toml::de::{DeValue, ValueDeserializer};
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 pub use action::{Action, Deed};
 pub use parameter::{Kind, Parameter, Problems, Scalar, Values, as_texts, problems};
@@ -96,7 +97,41 @@ fn typed<T: DeserializeOwned>(source: &Source, node: &Node) -> Result<T, Remark>
 
 fn tree<'a>(source: &Source<'a>) -> Result<Node<'a>, Remark> {
     let table = crate::native::parse(source)?;
-    Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
+    respelled(source, &Spanned::new(table.span(), DeValue::Table(table.into_inner())), false)
+}
+
+/// A key has several spellings, as in a job file.
+fn plain(key: &str) -> String {
+    key.to_ascii_lowercase().replace('-', "_")
+}
+
+/// With the template's own keys in their plain spelling. `has_names` if this table's are the author's.
+fn respelled<'a>(source: &Source, node: &Node<'a>, has_names: bool) -> Result<Node<'a>, Remark> {
+    let value = match node.get_ref() {
+        DeValue::Array(items) => {
+            let items = items.iter().map(|item| respelled(source, item, false));
+            DeValue::Array(items.collect::<Result<_, _>>()?)
+        }
+        DeValue::Table(table) => {
+            let mut own = DeTable::new();
+            for (key, node) in table {
+                let name = if has_names { key.to_string() } else { plain(key.get_ref()) };
+                let node = match (&*name, node.get_ref()) {
+                    _ if has_names || name == "picture" => respelled(source, node, false)?,
+                    ("parameters" | "actions", _) => respelled(source, node, true)?,
+                    ("type", DeValue::String(kind)) => {
+                        Spanned::new(node.span(), DeValue::String(plain(kind).into()))
+                    }
+                    _ => node.clone(),
+                };
+                let is_new = own.insert(Spanned::new(key.span(), name.into()), node).is_none();
+                require(source, key.span(), is_new, "this key is given twice")?;
+            }
+            DeValue::Table(own)
+        }
+        other => other.clone(),
+    };
+    Ok(Spanned::new(node.span(), value))
 }
 
 /// The tables such as `[parameters.NAME]`, in the file's order.

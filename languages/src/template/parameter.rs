@@ -194,6 +194,11 @@ impl Parameter {
         }
     }
 
+    /// Whether users can make it any text.
+    pub(super) fn is_free(&self) -> bool {
+        self.kind == Kind::Text && self.pattern.is_none()
+    }
+
     /// An empty value is none, as an empty field of a form is.
     fn value(&self, given: &Values) -> Result<Option<String>, String> {
         let given = given.get(&self.name).filter(|text| !text.is_empty());
@@ -206,6 +211,8 @@ impl Parameter {
 
     /// Of the user's name for a file only the extensions are kept, by which programs tell formats.
     pub(super) fn name_of_file(&self, from: &str) -> String {
+        let is_url = from.split_once(":/").is_some_and(|(scheme, _)| !scheme.contains('/'));
+        let from = from.split(['?', '#']).next().filter(|_| is_url).unwrap_or(from);
         let last = from.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         let is_extension = |part: &&str| {
             (1..=8).contains(&part.len()) && part.chars().all(|c| c.is_ascii_alphanumeric())

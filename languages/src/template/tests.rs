@@ -98,6 +98,23 @@ fn a_users_text_is_refused_where_it_would_be_code() {
         "command = ['sh', 'go']\nfiles.go = '{{note}}'",
         "command = ['./go']\nfiles.go = '{{note}}'",
         "command = ['make']\nfiles.'go.sh' = '{{note}}'",
+        "script = 'sh run'\nfiles.run = '{{note}}'",
+        "script = '. ./params'\nfiles.params = 'A={{note}}'",
+        "command = ['./go']\nfiles.go = '. ./params'\nfiles.params = 'A={{note}}'",
+        "command = ['sh']\nstdin = 'in'\nfiles.in = '{{note}}'",
+        "part = [{ command = ['sh', 'go'] }]\nfiles.go = '{{note}}'",
+        "command = ['sh', '-c', '{}']\nlines = ['{{note}}']",
+        "command = ['bash', '--rcfile', '/dev/null', '-c', 'echo {{note}}']",
+        "command = ['perl', '-I', 'lib', '-e', 'print q({{note}})']",
+        "command = ['perl', '-e', '1;', '-e', 'print q({{note}})']",
+        "command = ['perl', '-e', '1;', '{{note}}']",
+        "command = ['perl', '-e', 'print {{note|shell}}']",
+        "script = \"#!/usr/bin/python3\\nprint({{note|shell}})\"",
+        "command = ['env', '{{note}}']",
+        "command = ['env', '{{note|shell}}']",
+        "command = ['timeout', '10', '{{note}}']",
+        "command = ['nice', 'sudo', '-u', 'ana', '{{note}}']",
+        "command = ['flock', 'lock', '{{note}}']",
         "command = ['a']\nprologue = ['sh', '-c', '{{note}}']",
         "command = ['a']\non = 'cpu > 1 => exec echo {{note}}'",
         "command = ['a']\nrequire = 'Name == \"{{note}}\"'",
@@ -108,7 +125,45 @@ fn a_users_text_is_refused_where_it_would_be_code() {
         let error = read(job).map(drop).unwrap_err();
         assert!(error.contains("is a user's text"), "{job}: {error}");
     }
-    read("script = 'solve {{cpus}} {{rate}} {{mode}} {{fast}} {{data}} {{site.program}}'").unwrap();
+    for job in [
+        "script = 'solve {{cpus}} {{rate}} {{mode}} {{fast}} {{data}} {{site.program}} {{code}}'",
+        "command = ['timeout', '{{cpus}}', 'env', 'A=1', 'solve', '{{note}}']",
+        "command = [['timeout', '{{rate}}'], 'python3', '-u', 'go.py', '{{note}}']",
+        "command = ['bash', '-euo', 'pipefail', '-c', 'echo $0', '{{note}}']",
+        "command = ['solve', 'run.conf']\nfiles.'run.conf' = '{{note}}'",
+        "script = '. ./params'\nfiles.params = 'A={{ note | shell }}'",
+        "command = ['perl', '-e', '{{n}}']\n[parameters.n]\npattern = '[0-9]+'\nrequired = true",
+    ] {
+        assert_eq!(read(job).map(drop), Ok(()), "{job}");
+    }
+}
+
+#[test]
+fn a_value_in_a_path_keeps_its_braces_and_a_url_its_extensions() {
+    let job = "command = ['cat', '{{data}}']\nstage-in = '{{note}}'\nstage-out = '{task}-{{note}}'";
+    for (data, from, name) in [
+        ("http://127.0.0.1:1/s.fa.gz?download=a/b.c", None, "data.fa.gz"),
+        ("http://127.0.0.1:1/s.fa.gz#sha256=00", None, "data.fa.gz"),
+        ("why?#1.txt", None, "data.txt"),
+        ("c{task}.txt", Some("c{{task}.txt"), "data.txt"),
+    ] {
+        let job = render(job, &[("data", data), ("note", "{job}")]).unwrap();
+        let (inputs, outputs) = (job.stage_in.unwrap(), job.stage_out.unwrap());
+        assert_eq!([&job.command[1], &inputs[1].from], [name, from.unwrap_or(data)]);
+        assert_eq!([&inputs[0].from, &outputs[0].from], ["{{job}", "{task}-{{job}"]);
+    }
+}
+
+#[test]
+fn keys_have_any_letter_case_and_names_their_own() {
+    let text = "Name = 'a'\nSITE.Word = 'w'\n[Parameters.In]\nType = 'File'\nFile-Name = 'f'\n\
+        [Job]\nCommand = ['{{site.Word}}', '{{In}}']\n[Actions.Go]\nLabel = 'x'\nSet.Rate = 1";
+    let (template, none) = (Template::read(text.as_bytes()).unwrap(), Values::new());
+    assert_eq!(template.render(&values(&[("In", "x")]), &none).unwrap()[0].command, ["w", "f"]);
+    assert_eq!(
+        template.deed(&template.actions[0], &none, &none),
+        Ok(Deed::Set(values(&[("Rate", "1")])))
+    );
 }
 
 #[test]
@@ -116,6 +171,12 @@ fn a_fault_has_its_place() {
     let picture = |base64| format!("command = ['a']\n[[picture]]\nbase64 = '{base64}'");
     for (job, expected) in [
         ("command = ['a', 'é {{nope}}']", "line 15, column 20: there is no parameter `nope`"),
+        ("command = ['a', '{{note|upper}}']", "line 15, column 18: only `shell` can follow"),
+        ("command = ['a', '{{.Id}}']", "line 15, column 18: there is no parameter `.Id`"),
+        ("script = 'echo \"{{cpus}} {{note|shell}}\"'", "column 26: |shell adds its own quotes"),
+        ("script = 'true # {{note|shell}}'", "|shell adds its own quotes"),
+        ("command = ['a']\n[parameters.n]\nMin = 1\nmin = 1", "given twice"),
+        ("command = ['sh', ['go', '{{fast}}'], '{{note}}']", "column 25: a program or its code"),
         ("command = ['{{site.nope}}']", "line 15, column 13: [site] gives no default"),
         ("command = 'a {{mode}}'", "line 15, column 11: in a template a command is a list"),
         ("command = ['{{fast}}', '{{note}}']", "line 15, column 12: a program or its code"),
@@ -168,6 +229,9 @@ proptest! {
             ..Spec::default()
         };
         prop_assert_eq!(render(job, &[("note", &note)]), Ok(expected));
+        let words = render("command = ['sh', '-c', 'printf %s {{note|shell}}']", &[("note", &note)]).unwrap().command;
+        let said = std::process::Command::new(&words[0]).args(&words[1..]).output().unwrap();
+        prop_assert_eq!(said.stdout, note.as_bytes());
     }
 
     #[test]

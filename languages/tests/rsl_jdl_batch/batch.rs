@@ -141,6 +141,36 @@ fn pbs_options_are_taken_or_passed_on() {
 }
 
 #[test]
+fn a_variable_keeps_the_commas_that_are_quoted() {
+    for line in [
+        "#PBS -v L=\"a,b\",M=c",
+        "#PBS -vM=c,L='a,b'",
+        "#PBS -v L=a\\,b,M=c",
+        "#SBATCH --export=ALL,L=\"a,b\",M=c",
+        "#SBATCH --export=\"ALL,L='a,b',M=c\"",
+    ] {
+        check(line, json!({"env": {"L": "a,b", "M": "c"}}), &[]);
+    }
+}
+
+#[test]
+fn other_systems_directives_get_a_warning() {
+    for (lines, warning) in [
+        ("#$ -t 1-3\n#$ -cwd", "line 2, column 1: Grid Engine's #$ lines are not read"),
+        (" #BSUB -n 4", "line 2, column 2: LSF's #BSUB lines are not read"),
+        ("# @ class = short\n#@queue", "line 2, column 1: LoadLeveler's # @ lines are not read"),
+    ] {
+        check(
+            lines,
+            json!({"dialect": null, "stdout": null, "command": ["/bin/sh", "{script}"]}),
+            &[warning],
+        );
+        check(&format!("{lines}\n#SBATCH -J a"), json!({"name": "a"}), &["--batch-flag"]);
+    }
+    assert!(open("job", b"#!/bin/sh\n# @param x = 1\n#$HOME\n#$ ls -l\n").unwrap().is_none());
+}
+
+#[test]
 fn slips_get_a_warning() {
     let lines = "#SBATCH --Job-Name=a --tme=5 --site-plugin x --wrap=ls\n #SBATCH -n2\n#sbatch -p q\n#sbatch -H job.sh";
     let fields = json!({"name": "a", "queue": "q", "hold": null, "ranks": null, "batch_flags": ["--site-plugin=x"]});

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use xjob_api::NO_JOB_FILE;
 use xjob_api::limits::MOST_TASKS;
-use xjob_languages::{Document, FILE_BYTES, Language, Spec};
+use xjob_languages::{Document, FILE_BYTES, Language, plain_script};
 use xjob_schemas::Bytes;
 
 const LINES_BYTES: u64 = 256 << 20;
@@ -41,27 +41,14 @@ pub(super) fn read_job_file(path: &Path, language: Option<Language>) -> Result<O
     Ok(match found.with_context(|| path.display().to_string())? {
         Some(document) => Some(document),
         None if is_runnable && has_folder => None,
-        None if bytes.len() <= FILE_BYTES
-            && let Some(spec) = plain_script(&name, &bytes) =>
-        {
-            Some(Document::of(vec![spec], Vec::new()))
-        }
-        None if is_meant || has_folder => {
-            bail!("{}: {NO_JOB_FILE}, and it is not executable", path.display())
-        }
-        // A command on PATH may have the name of a file here.
-        None => None,
+        None => match plain_script(&name, &bytes) {
+            None if is_meant || has_folder => {
+                bail!("{}: {NO_JOB_FILE}, and it is not executable", path.display())
+            }
+            // A command on PATH may have the name of a file here.
+            script => script,
+        },
     })
-}
-
-/// One with no directives, which is run as it now is.
-fn plain_script(name: &str, bytes: &[u8]) -> Option<Spec> {
-    let text = str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let line = text.lines().next()?.strip_prefix("#!")?.trim();
-    // As the kernel reads it: a program, and at most one argument.
-    let words = line.splitn(2, [' ', '\t']).map(str::trim).chain(["{script}"]);
-    let command = words.map(String::from).collect();
-    Some(Spec { name: Some(name.into()), command, script: Some(text), ..Spec::default() })
 }
 
 /// Those that are not blank, as they are.
