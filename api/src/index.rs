@@ -18,6 +18,11 @@ pub trait Index {
     fn cluster_names(&self) -> Option<Vec<String>> {
         None
     }
+
+    /// Likewise, those that the caller may see.
+    fn reservations(&self) -> Option<Result<Vec<crate::ReservationView>>> {
+        None
+    }
 }
 
 pub(crate) fn decode(state: &[u8]) -> Result<JobState> {

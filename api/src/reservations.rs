@@ -233,6 +233,9 @@ fn standing(cluster: &Cluster, id: JobId) -> Option<Reservation> {
 impl Service {
     /// By their starts.
     pub fn reservations(&self) -> Result<Vec<ReservationView>> {
+        if let Some(visible) = self.index.as_ref().and_then(|index| index.reservations()) {
+            return visible;
+        }
         if let Some(Reservations { reservations }) =
             self.remotely("GET", "/v1/reservations", NO_BODY)?
         {
@@ -249,7 +252,7 @@ impl Service {
     }
 
     /// Of these, by an id, the start of one or a name; or else the one that a job of that name is in.
-    pub fn pick_reservation(
+    fn pick_reservation(
         &self,
         mut all: Vec<ReservationView>,
         name: &str,

@@ -128,6 +128,17 @@ impl Guard {
 }
 
 impl Index for Guard {
+    fn reservations(&self) -> Option<anyhow::Result<Vec<xjob_api::ReservationView>>> {
+        Some(self.hub.trusted.reservations().map(|mut all| {
+            all.retain_mut(|view| {
+                let is_open = self.caller.user.admin || view.owner == self.caller.name;
+                view.jobs.retain(|_| is_open);
+                is_open || !view.of_job
+            });
+            all
+        }))
+    }
+
     fn cluster_names(&self) -> Option<Vec<String>> {
         // Another server, or a command on NATS, may just have added one.
         let _ = self.hub.read_directory();

@@ -10,23 +10,8 @@ use xjob_schemas::JobId;
 
 use crate::http::{Call, Created, Json, NoQuery, refusal};
 
-/// Everyone may know what is reserved, but not what jobs others have.
-fn visible(call: &Call) -> Result<Vec<ReservationView>> {
-    let (mut all, caller) = (call.hub().trusted.reservations()?, call.caller());
-    all.retain_mut(|view| {
-        let is_open = caller.user.admin || view.owner == caller.name;
-        view.jobs.retain(|_| is_open);
-        is_open || !view.of_job
-    });
-    Ok(all)
-}
-
-pub(super) fn named(call: &Call, name: &str) -> Result<ReservationView> {
-    call.service.pick_reservation(visible(call)?, name)
-}
-
 fn controlled(call: &Call) -> Result<JobId> {
-    let (view, caller) = (named(call, call.part("reservation"))?, call.caller());
+    let (view, caller) = (call.service.reservation(call.part("reservation"))?, call.caller());
     ensure!(
         caller.user.admin || view.owner == caller.name,
         refusal(403, format!("that reservation is {}'s", view.owner))
@@ -42,11 +27,11 @@ fn check_user(call: &Call, name: &str) -> Result<()> {
 }
 
 pub(super) fn list_reservations(call: &Call, _: NoQuery, (): ()) -> Result<Json<Reservations>> {
-    Ok(Json(Reservations { reservations: visible(call)? }))
+    Ok(Json(Reservations { reservations: call.service.reservations()? }))
 }
 
 pub(super) fn show_reservation(call: &Call, _: NoQuery, (): ()) -> Result<Json<ReservationView>> {
-    named(call, call.part("reservation")).map(Json)
+    call.service.reservation(call.part("reservation")).map(Json)
 }
 
 pub(super) fn reserve(
