@@ -128,6 +128,7 @@ impl Guard {
 }
 
 impl Index for Guard {
+    /// Everyone may know what is reserved, but not what jobs others have.
     fn reservations(&self) -> Option<anyhow::Result<Vec<xjob_api::ReservationView>>> {
         Some(self.hub.trusted.reservations().map(|mut all| {
             all.retain_mut(|view| {

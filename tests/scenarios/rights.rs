@@ -32,7 +32,9 @@ const CLUSTER: &str =
 const APP: &str = r#"echo "name = 'a'
 job = {command = ['true'], hold = true}
 actions = {p = {set = {p = '1'}}, c = {command = ['true']}}" >a.toml; admin app import a.toml >/dev/null"#;
-const OF_APP: &str = "share $(xjob app run a)";
+const OF_APP: &str = r#"[ -e g ] || { sed "s/'a'/'g'/; s/'true'], hold = true/'gate', 'go']/" a.toml >g.toml
+admin app import g.toml >/dev/null; share $(xjob app run g) >g; }
+until [ $(xjob status $(cat g)) != submitted ]; do sleep 0.05; done; cat g"#;
 const STAGED: &str = "share $(xjob submit --wait --stage-out o -- touch o)";
 const METRIC: &str = "xjob metric set m 1 --job held && xjob metric buffer m --reader r --job held";
 
@@ -121,8 +123,8 @@ const TABLE: &[(&str, &str, &str, Row)] = &[
     ("POST /v1/apps/a/check", "{}", "", ANYONE),
     ("POST /v1/apps/a/jobs", "{}", "", ANYONE),
     ("GET /v1/jobs/{new}/actions", "", OF_APP, READ),
-    ("POST /v1/jobs/{new}/actions/p", "{}", OF_APP, [404, 403, 409, 409, 409, 409]),
-    ("POST /v1/jobs/{new}/actions/c", "{}", OF_APP, [404, 403, 403, 409, 403, 409]),
+    ("POST /v1/jobs/{new}/actions/p", "{}", OF_APP, CONTROL),
+    ("POST /v1/jobs/{new}/actions/c", "{}", OF_APP, OWN),
     ("DELETE /v1/apps/a", "", APP, ADMIN),
     ("GET /v1/me", "", "", ANYONE),
     ("GET /v1/users", "", "", ADMIN),

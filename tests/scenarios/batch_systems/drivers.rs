@@ -119,7 +119,9 @@ fn every_operation(login: &Login) {
     login.until(&tickets[2], State::Running);
     assert_eq!(login.states(&tickets).values().filter(|it| **it == State::Running).count(), 1);
     for ticket in &tickets {
-        assert_eq!(driver.find(login, &ticket.tag, &ticket.folder), Ok(Some(ticket.clone())));
+        // The history may lag, as the gateway knows.
+        let find = || driver.find(login, &ticket.tag, &ticket.folder).unwrap();
+        assert_eq!(crate::world::wait_for("the job to be found", find), *ticket);
     }
     assert!(driver.detail(login, &tickets[2]).unwrap().unwrap().contains(&tickets[2].id));
     let stranger = Ticket { tag: "stranger".into(), folder: "/none".into(), ..tickets[2].clone() };

@@ -49,7 +49,7 @@ impl Desk {
     }
 
     fn launch(&self, command: &str, slot: Slot, prepare: bool) -> JobId {
-        let job = self.world.submit(command).parse().unwrap();
+        let job = self.world.submit(&format!("-- {command}")).parse().unwrap();
         let Body::JobSubmitted(spec) = self.until(job, "job_submitted") else { unreachable!() };
         let Body::NodeJoined(node) = self.until(node_id("n1"), "node_joined") else {
             unreachable!()
