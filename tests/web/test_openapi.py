@@ -154,6 +154,9 @@ def narrow(document: dict, values: dict[str, list]):
                 body = document["components"]["schemas"][content["schema"]["$ref"].rpartition("/")[2]]
                 fields = {name: choices(operation, name, field) for name, field in body["properties"].items()}
                 content["schema"] = {**body, "properties": fields}
+                if operation["operationId"] == "submit":
+                    # Only a job whose parts all have one can do without.
+                    content["schema"]["required"] = ["command"]
 
 
 def answers(site: Deployment) -> Counter:
