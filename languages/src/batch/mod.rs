@@ -109,6 +109,40 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
+/// As `lines`, but for `qsub` a directive that ends in a backslash has the next line too.
+fn statements(text: &str, dialect: Dialect) -> impl Iterator<Item = (usize, &str)> {
+    let (mut lines, mut has_begun) = (lines(text).peekable(), false);
+    std::iter::from_fn(move || {
+        let (at, mut line) = lines.next()?;
+        has_begun |= is_command(line);
+        let may_go_on = dialect == Dialect::Pbs
+            && !has_begun
+            && directive(at, line).is_some_and(|line| line.dialect == Dialect::Pbs);
+        while may_go_on
+            && line.trim_end().ends_with('\\')
+            && let Some((start, next)) = lines.next_if(|(_, next)| directive(0, next).is_none())
+        {
+            line = &text[at..start + next.len()];
+            if next.trim().is_empty() {
+                break;
+            }
+        }
+        Some((at, line))
+    })
+}
+
+/// With each directive on one line, or the shell would run the rest of it.
+fn joined(text: &str, dialect: Dialect) -> String {
+    let one_line = |(_, statement): (usize, &str)| {
+        let part = |part| match str::strip_suffix(part, '\n') {
+            Some(line) => line.trim_end().strip_suffix('\\').unwrap_or(line),
+            None => part,
+        };
+        statement.split_inclusive('\n').map(part).collect::<String>()
+    };
+    statements(text, dialect).map(one_line).collect::<Vec<_>>().join("\n")
+}
+
 fn is_command(line: &str) -> bool {
     !matches!(line.trim().as_bytes(), [] | [b'#', ..] | [b':'])
 }
@@ -174,7 +208,7 @@ pub(crate) fn read_as(source: &Source, dialect: Dialect) -> Result<Document, Rem
 /// Those of Slurm, and those of PBS.
 fn flags(text: &str, draft: &mut Draft) -> Result<[Vec<Flag>; 2], Slip> {
     let (mut flags, mut has_begun) = ([Vec::new(), Vec::new()], false);
-    for (at, line) in lines(text) {
+    for (at, line) in statements(text, draft.dialect) {
         has_begun |= is_command(line);
         let Some(line) = directive(at, line) else { continue };
         let ignored = match line.dialect {
@@ -199,7 +233,8 @@ fn flags(text: &str, draft: &mut Draft) -> Result<[Vec<Flag>; 2], Slip> {
 }
 
 fn job(source: &Source, dialect: Dialect) -> Result<(Spec, Warnings), Slip> {
-    let spec = Spec { dialect: Some(dialect), script: Some(source.text.into()), ..Spec::default() };
+    let script = Some(joined(source.text, dialect));
+    let spec = Spec { dialect: Some(dialect), script, ..Spec::default() };
     let mut draft = Draft {
         dialect,
         spec,

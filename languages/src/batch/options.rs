@@ -54,6 +54,10 @@ impl Line<'_> {
                     words.extend(word.take());
                     continue;
                 }
+                ('\\', _) if self.goes_on_after(at) => {
+                    chars.find(|&(_, c)| c == '\n');
+                    continue;
+                }
                 ('\\', _) => match chars.next() {
                     Some((_, ',')) if variables.is_some() => Some(KEPT_COMMA),
                     next => next.map(|(_, c)| c),
@@ -70,6 +74,12 @@ impl Line<'_> {
         }
         words.extend(word);
         quote.map_or(Ok(words), |(at, _)| Err((at, "a quotation is not closed".into())))
+    }
+
+    /// Whether only blanks are between that backslash and a further line.
+    fn goes_on_after(&self, at: usize) -> bool {
+        let after = &self.rest[at - self.at + 1..];
+        after.trim_start_matches(|c: char| c != '\n' && c.is_whitespace()).starts_with('\n')
     }
 
     pub(super) fn flags(&self) -> Result<Vec<Flag>, Slip> {

@@ -31,7 +31,11 @@ pub(super) fn read(flags: &[Flag], script: &str, draft: &mut Draft) -> Result<St
             "-A" => spec.account = flag.text()?,
             "-d" | "-w" => spec.directory = Some(flag.value.clone()),
             "-h" => spec.hold = Some(true),
-            "-J" | "-t" => flag.array(spec)?,
+            "-J" | "-t" => {
+                let most_at_once = spec.concurrency;
+                flag.array(spec)?;
+                spec.concurrency = spec.concurrency.or(most_at_once);
+            }
             "-p" => {
                 let priority = flag.value.parse().ok().filter(|p| (-1024..=1023).contains(p));
                 let priority: i32 = priority.ok_or_else(|| flag.expected("-1024 to 1023"))?;
@@ -127,6 +131,7 @@ struct Chunks {
     count: u64,
     cpus: Option<u64>,
     tasks: Option<u64>,
+    threads: Option<u64>,
     gpus: Option<u64>,
     memory_bytes: Option<u64>,
 }
@@ -136,7 +141,8 @@ fn chunks(asked: &Flag, draft: &mut Draft) -> Result<Chunks, Slip> {
     if !is_whole {
         draft.warn(asked, "has several kinds of node; each gets the most that any asks for");
     }
-    for kind in asked.value.split('+') {
+    for (index, kind) in asked.value.split('+').enumerate() {
+        let mut threads = None;
         let mut parts = kind.split(':').peekable();
         let number = parts.next_if(|first| !first.starts_with(char::is_alphabetic));
         chunks.count +=
@@ -147,14 +153,7 @@ fn chunks(asked: &Flag, draft: &mut Draft) -> Result<Chunks, Slip> {
                 "ncpus" => chunks.cpus = chunks.cpus.max(Some(part.count()?)),
                 "gpus" | "ngpus" => chunks.gpus = chunks.gpus.max(gpus(&part)?),
                 "mem" => chunks.memory_bytes = chunks.memory_bytes.max(Some(memory(&part)?)),
-                "ompthreads" => {
-                    let threads = part.count()?.to_string();
-                    draft
-                        .spec
-                        .env
-                        .get_or_insert_default()
-                        .insert("OMP_NUM_THREADS".into(), threads);
-                }
+                "ompthreads" => threads = Some(part.count()?),
                 name => {
                     let hint =
                         hint(name, ["ppn", "mpiprocs", "ncpus", "ngpus", "mem", "ompthreads"]);
@@ -165,6 +164,11 @@ fn chunks(asked: &Flag, draft: &mut Draft) -> Result<Chunks, Slip> {
                     is_whole = false;
                 }
             }
+        }
+        // The script runs in the first chunk.
+        if index == 0 {
+            let has_default = asked.name == "select" && draft.dialect == Dialect::Pbs;
+            chunks.threads = threads.or(chunks.cpus.filter(|_| has_default));
         }
     }
     if !is_whole {
@@ -183,6 +187,10 @@ impl Chunks {
         shape.cpus = each(self.cpus).or(shape.cpus);
         shape.gpus = each(self.gpus).or(shape.gpus);
         shape.memory_bytes = each(self.memory_bytes).or(shape.memory_bytes);
+        if let Some(threads) = self.threads {
+            let variables = draft.spec.env.get_or_insert_default();
+            variables.insert("OMP_NUM_THREADS".into(), threads.to_string());
+        }
     }
 }
 

@@ -141,6 +141,43 @@ fn pbs_options_are_taken_or_passed_on() {
 }
 
 #[test]
+fn a_pbs_directive_goes_on_after_a_backslash() {
+    let text = "#PBS -l walltime=60,\\ \nmem=1gb \\\n  -N a\n#PBS -q b \\\n\ncd $PBS_O_WORKDIR\n# c \\\nls\n";
+    let script = "#PBS -l walltime=60,mem=1gb   -N a\n#PBS -q b \ncd $PBS_O_WORKDIR\n# c \\\nls\n";
+    for text in [text.into(), text.replace('\n', "\r\n")] {
+        let (jobs, warnings) = specs(&text);
+        assert_eq!(jobs, specs(script).0);
+        let job = &jobs[0];
+        assert_eq!((job.time_limit_s, job.memory_bytes), (Some(60.0), Some(1 << 30)));
+        let texts = [&job.name, &job.queue, &job.script].map(Option::as_deref);
+        assert_eq!(texts, [Some("a"), Some("b"), Some(script)]);
+        assert_warnings(&warnings, &[]);
+    }
+    seeds(200).for_each(|mut rng| survives_damage("job", text, &mut rng));
+    assert_refused("job", "#PBS -N a \\\n -p x\n", "line 2, column 2: -p needs");
+    assert_refused("job", "#PBS -N a \\\n#PBS -q b\n", "line 1, column 11: expected an option");
+    let for_slurm = "#SBATCH -J a\n#PBS -q b\\\nls\n";
+    assert_eq!(specs(for_slurm).0[0].script.as_deref(), Some(for_slurm));
+}
+
+#[test]
+fn the_first_chunk_gives_the_number_of_threads() {
+    let threads = |count: &str| json!({"env": {"OMP_NUM_THREADS": count}});
+    check("#PBS -l select=2:ncpus=8", threads("8"), &[]);
+    check("#PBS -l select=2:ompthreads=2:ncpus=8", threads("2"), &[]);
+    let line = "#PBS -l select=ncpus=2+3:ncpus=8:ompthreads=4";
+    check(line, threads("2"), &["several kinds", "only on a PBS cluster"]);
+    check("#PBS -l nodes=2:ppn=8", json!({"env": null}), &[]);
+}
+
+#[test]
+fn a_limit_on_subjobs_holds_in_either_order() {
+    for options in ["-J 1-9 -W max_run_subjobs=2", "-W max_run_subjobs=2 -J 1-9", "-J 1-9%2"] {
+        check(&format!("#PBS {options}"), json!({"array": "1-9", "concurrency": 2}), &[]);
+    }
+}
+
+#[test]
 fn a_variable_keeps_the_commas_that_are_quoted() {
     for line in [
         "#PBS -v L=\"a,b\",M=c",
