@@ -30,8 +30,19 @@ fn attributes_map_with_their_units() {
     check("&(executable=x)(count=3)(jobtype=single)", json!([job]), &[]);
     let job = json!({"command": ["/d/x"], "directory": "/d"});
     check("&(executable=/d/x)(directory=/d)", json!([job]), &[]);
-    let job = json!({"command": ["x"], "queue": "a"});
-    check("&(executable=x)(|(queue=a)(queue=b))", json!([job]), &["only the first"]);
+}
+
+#[test]
+fn alternatives_that_are_left_out_get_a_warning() {
+    let job = json!([{"command": ["x"], "queue": "a"}]);
+    for text in [
+        "&(executable=x)(|(queue=a)(queue=b))",
+        "|(&(executable=x)(queue=a))(&(executable=y))",
+        "+(|(&(executable=x)(queue=a))(&(executable=y)))",
+    ] {
+        check(text, job.clone(), &["of these alternatives, only the first is taken"]);
+    }
+    check("&(executable=x)(|(queue=a))", job, &[]);
 }
 
 #[test]
