@@ -132,6 +132,22 @@ fn whatever_is_not_honoured_gets_a_warning() {
 }
 
 #[test]
+fn open_ranges_are_alternatives() {
+    let cpus = |lower: u32, upper: u32| {
+        let lower = format!("<LowerBoundedRange>{lower}</LowerBoundedRange>");
+        let upper = format!("<UpperBoundedRange>{upper}</UpperBoundedRange>");
+        let count = format!("<IndividualCPUCount>{upper}{lower}</IndividualCPUCount>");
+        let (jobs, warnings) = specs(&document(&posix(""), &resources(&count), ""));
+        (jobs[0].cpus, warnings.join("\n"))
+    };
+    let said = |text| format!("line 5, column 12: {text}");
+    let overlapping = "in JSDL two open ranges admit any value; they are read as one `Range`";
+    assert_eq!(cpus(2, 8), (Some(2), said(overlapping)));
+    let apart = "of these two open ranges, only `UpperBoundedRange` is taken";
+    assert_eq!(cpus(8, 3), (Some(3), said(apart)));
+}
+
+#[test]
 fn spmd_counts_become_ranks_and_nodes() {
     let exact = |name, count| format!("<{name}><Exact>{count}</Exact></{name}>");
     for (counts, wants, expected, warned) in [

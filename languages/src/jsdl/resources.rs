@@ -27,9 +27,7 @@ impl Range {
             Some(range) => (range.get("LowerBound"), range.get("UpperBound")),
             None => (item.get("LowerBoundedRange"), item.get("UpperBoundedRange")),
         };
-        if item.get("Range").is_none() && lower.and(upper).is_some() {
-            item.warn("in JSDL two open ranges admit any value; they are read as one `Range`");
-        }
+        let is_union = item.get("Range").is_none();
         let bound = |bound: Option<Item>, inward: f64| {
             let Some(bound) = bound else { return Ok(None) };
             let number = bound.number()? * inward;
@@ -39,8 +37,19 @@ impl Range {
         };
         match (bound(lower, 1.0)?, bound(upper, -1.0)?) {
             (None, None) => Err(item.fault("has no `Exact`, `Range` or bound")),
+            (Some(least), Some(most)) if least > most && is_union => {
+                item.warn("of these two open ranges, only `UpperBoundedRange` is taken");
+                Ok(Self { least: None, most: Some(most) })
+            }
             (Some(least), Some(most)) if least > most => Err(item.fault("admits no value")),
-            (least, most) => Ok(Self { least, most }),
+            (least, most) => {
+                if is_union && least.and(most).is_some() {
+                    item.warn(
+                        "in JSDL two open ranges admit any value; they are read as one `Range`",
+                    );
+                }
+                Ok(Self { least, most })
+            }
         }
     }
 
