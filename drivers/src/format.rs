@@ -137,6 +137,9 @@ impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        if text.is_empty() {
+            return Err("an empty pattern would match everything; leave it out, or write ^".into());
+        }
         let built =
             regex_lite::RegexBuilder::new(&text).multi_line(true).size_limit(1 << 18).build();
         built.map(Self).map_err(|error| format!("not a regular expression: {error}"))
@@ -167,17 +170,32 @@ fn groups(key: &str, patterns: &[Pattern], needed: &[&str]) -> Result<(), String
     }
 }
 
+fn located(source: &str, at: usize, cause: &str) -> String {
+    let before = source.get(..at).unwrap_or_default();
+    let (line, column) = (before.split('\n'), before.chars().rev().take_while(|&c| c != '\n'));
+    format!("line {}, column {}: {cause}", line.count(), column.count() + 1)
+}
+
 impl Format {
     pub(crate) fn parse(source: &str) -> Result<Self, String> {
         if source.len() > MAX_BYTES {
             return Err(format!("a driver may have at most {} KiB", MAX_BYTES >> 10));
         }
         let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        if source.trim().is_empty() {
+            return Err("the file is empty".into());
+        }
+        // It would pass for a blank, in a command that then fails on the cluster.
+        if let Some(at) = source.find('\u{A0}') {
+            return Err(located(&source, at, "this is a no-break space; type a plain one"));
+        }
         let format: Self = toml::from_str(&source).map_err(|error| {
-            let before = error.span().and_then(|span| source.get(..span.start)).unwrap_or_default();
-            let (line, column) =
-                (before.split('\n'), before.chars().rev().take_while(|&c| c != '\n'));
-            format!("line {}, column {}: {}", line.count(), column.count() + 1, error.message())
+            let at = error.span().map_or(0, |span| span.start);
+            let before = source.get(..at).unwrap_or_default();
+            match before.rsplit('\n').next().is_some_and(|line| line.starts_with("```")) {
+                true => located(&source, at, "this line is a Markdown fence"),
+                false => located(&source, at, error.message()),
+            }
         })?;
         format.check().map(|()| format)
     }
@@ -193,6 +211,14 @@ impl Format {
         groups("submit.pattern", std::slice::from_ref(pattern), &["id"])?;
         if script.names().all(|name| name != "steps") {
             return Err("submit.script: it must run {{steps}}".into());
+        }
+        if let Some(Gang { launch, rank }) = &self.gang {
+            if launch.names().all(|name| name != "command") {
+                return Err("gang.launch: it must run {{command}}".into());
+            }
+            if rank.as_ref().is_some_and(String::is_empty) {
+                return Err("gang.rank: name a variable, or leave it out".into());
+            }
         }
         if self.find.is_empty() {
             return Err("find: without one, a job could be sent twice after a crash".into());

@@ -359,6 +359,12 @@ fn a_bad_driver_says_where() {
         ("(?<state>", "(", "status.patterns: a group (?<state>...) is needed"),
         (". {{steps}}", "", "submit.script: it must run {{steps}}"),
         ("\"qkill\", ", "", "begins with the name of a program"),
+        ("'^(DONE|FAILED)'", "''", "line 24, column 10: an empty pattern would match everything"),
+        (". {{steps}}", ".\u{a0}{{steps}}", "line 7, column 2: this is a no-break space"),
+        ("[submit]", "```toml\n[submit]", "line 1, column 8: this line is a Markdown fence"),
+        ("[states]", "[gang]\nlaunch = ''\n[states]", "gang.launch: it must run {{command}}"),
+        ("[states]", "[gang]\nlaunch = '{{command}}'\nrank = ''\n[states]", "gang.rank: name a"),
+        (source, " \n", "the file is empty"),
         ("[states]", &"#".repeat(70_000), "at most 64 KiB"),
     ] {
         let said = Driver::parse(&source.replace(from, to)).unwrap_err();
