@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use xjob_schemas::{
-    Body, Firing, JobCreated, JobId, JobSubmitted, MANAGER, Message, Metric, Nanos, Right,
-    Tracking, UnitEnded, UnitId, UnitStarted, WriterId,
+    Body, FIRST_STEP_UNIT, Firing, JobCreated, JobId, JobSubmitted, MANAGER, Message, Metric,
+    Nanos, Right, Tracking, UnitEnded, UnitId, UnitStarted, WriterId, placed_unit, step_units,
 };
 
 use crate::{Plan, Sequence, Status, Usage};
 
 /// Raise it when [`JobState`] or its fold changes: stored snapshots are then made anew.
-pub const SNAPSHOT_VERSION: u32 = 6;
+pub const SNAPSHOT_VERSION: u32 = 7;
 /// How many of an array's units that have ended are kept whole by [`JobState::compact`].
 const ENDED_KEPT: usize = 32;
 /// No supervisor comes near these. They bound what a user who writes in its place can make a state hold.
@@ -143,6 +143,7 @@ impl JobState {
         if self.has_room_for(message) {
             self.apply_to_units(message, stored);
             self.apply_to_plan(message, stored);
+            self.lose_steps(placed_unit(message.unit));
         } else {
             self.skipped += 1;
         }
@@ -176,7 +177,16 @@ impl JobState {
             && *writer != MANAGER
             && !matches!(body, Body::JobAsked { .. })
             && !self.units.contains_key(unit)
-            && self.plan.as_ref().is_some_and(|plan| !plan.live.contains_key(unit))
+            && self.plan.as_ref().is_some_and(|plan| !plan.live.contains_key(&placed_unit(*unit)))
+    }
+
+    /// What a unit has had started does not outlive it.
+    fn lose_steps(&mut self, starter: UnitId) {
+        if self.plan.as_ref().is_some_and(|plan| !plan.live.contains_key(&starter)) {
+            for (_, step) in self.units.range_mut(step_units(starter)) {
+                step.ending.get_or_insert(Ending { lost: true, report: UnitEnded::default() });
+            }
+        }
     }
 
     fn apply_to_plan(&mut self, message: &Message, stored: Nanos) {
@@ -186,7 +196,7 @@ impl JobState {
         }
         let Some(plan) = &mut self.plan else { return };
         match &message.body {
-            Body::UnitStarted(_) if plan.live.contains_key(&unit) => plan.begin(),
+            Body::UnitStarted(_) if plan.live.contains_key(&placed_unit(unit)) => plan.begin(),
             // Its node was given up before this reached the log.
             Body::UnitStarted(_) => self.lose(unit, UnitEnded::default()),
             Body::UnitEnded(report) => plan.end(unit, report, time),
@@ -217,7 +227,10 @@ impl JobState {
             None => (Vec::new(), false, 0, 0),
         };
         let surplus = self.units.len() - plan.live.len() - ENDED_KEPT;
-        for (_, unit) in self.units.extract_if(.., |_, unit| unit.ending.is_some()).take(surplus) {
+        let is_over = |&id: &UnitId, unit: &mut UnitState| {
+            unit.ending.is_some() && !plan.live.contains_key(&placed_unit(id))
+        };
+        for (_, unit) in self.units.extract_if(.., is_over).take(surplus) {
             self.sequence.forget(unit.writer);
             let Some(Ending { report, .. }) = unit.ending else { continue };
             sampled |= unit.tracking == Tracking::Sampled;
@@ -225,7 +238,7 @@ impl JobState {
                 + report.totals.get(Metric::LOST_EVENTS).unwrap_or(0) as u64;
             let UnitEnded { wall, totals, programs, metrics, refused, .. } = report;
             let (from, to) = (unit.started, unit.started.saturating_add(wall));
-            walls = walls.saturating_add(wall);
+            walls = walls.saturating_add(if unit.spec.step.is_some() { 0 } else { wall });
             usages.push(Usage { from, to, totals, programs, metrics, refused });
         }
         self.retired =
@@ -307,6 +320,11 @@ impl JobState {
         if let Some(unit) = self.units.get_mut(&unit) {
             unit.ending.get_or_insert(Ending { lost: true, report });
         }
+    }
+
+    /// Without the tasks that they have had `srun` start.
+    pub fn placed_units(&self) -> impl Iterator<Item = (UnitId, &UnitState)> {
+        self.units.range(..FIRST_STEP_UNIT).map(|(&id, unit)| (id, unit))
     }
 
     /// The units that have not ended.

@@ -25,7 +25,9 @@ fn costs(job: &JobState) -> Costs {
         let report = &unit.ending.as_ref()?.report;
         let lost = report.dropped_messages as f64
             + report.totals.get(Metric::LOST_EVENTS).unwrap_or(0) as f64;
-        Some((unit.spec.rank, report.wall, &report.totals, lost))
+        // A step runs within what its script has asked for.
+        let wall = if unit.spec.step.is_some() { 0 } else { report.wall };
+        Some((unit.spec.rank, wall, &report.totals, lost))
     });
     let mut sum = Costs::default();
     for (rank, wall, totals, lost) in retired.chain(units) {

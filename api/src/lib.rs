@@ -55,3 +55,4 @@ pub use view::{
 };
 pub use watch::{Notice, Start};
 pub use why::Why;
+pub use wrapping::end_as;

@@ -18,7 +18,7 @@ pub(crate) fn command(words: &[OsString]) -> Command {
 }
 
 /// Dies of the same signal, if any. Otherwise it returns the code.
-pub(crate) fn end_as(exit: Exit) -> i32 {
+pub fn end_as(exit: Exit) -> i32 {
     if let Exit::Signal(signal) = exit {
         let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
         let mut others = *SigSet::all().as_ref();

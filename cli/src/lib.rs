@@ -100,7 +100,7 @@ pub fn main() -> i32 {
         Command::Parallel(command) => commands::parallel::run(command, out),
         Command::App(command) => commands::app::run(command, out),
         Command::Batch(command) => commands::batch::run(command, out),
-        Command::Gateway(command) => commands::gateway::run(command, out),
+        Command::Gateway(command) => commands::gateway::run(command, &inherited),
         Command::Staging(command) => commands::staging::run(command, out),
         Command::Forward => commands::forward().map(|()| 0),
     };

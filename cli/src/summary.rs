@@ -26,11 +26,10 @@ pub(crate) fn state(outcome: &Outcome) -> String {
 }
 
 pub(crate) fn unit_name(unit: &UnitView) -> String {
-    let name = match (unit.task, unit.rank) {
-        (Some(task), _) => format!("task {task}"),
-        (_, Some(rank)) => format!("rank {rank}"),
-        _ => format!("unit {}", unit.unit),
-    };
+    let numbers = [("task", unit.task), ("step", unit.step), ("rank", unit.rank)].into_iter();
+    let names = numbers.filter_map(|(word, number)| Some(format!("{word} {}", number?)));
+    let name =
+        names.reduce(|a, b| format!("{a}, {b}")).unwrap_or_else(|| format!("unit {}", unit.unit));
     if unit.attempt > 1 { format!("{name}, attempt {}", unit.attempt) } else { name }
 }
 

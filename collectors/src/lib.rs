@@ -27,7 +27,7 @@ mod wait;
 
 pub use cgroup::Cgroup;
 pub use clock::{Clock, process_start};
-pub use collector::{Collector, Notice};
+pub use collector::{Collector, Notice, TASK_SUPERVISOR};
 pub use enclosure::Enclosure;
 pub use gpu::{Card as GpuCard, cards as gpu_cards};
 pub use node::{pressure as node_pressure, total_memory as node_memory};
@@ -36,6 +36,7 @@ pub use platform::Platform;
 pub use probe::{Check, Probe};
 pub use push::{Harvest, Segment};
 pub use sources::Options;
+pub use tree::WITNESS;
 
 /// A process or thread id, as this process's pid namespace numbers them.
 type Pid = u32;

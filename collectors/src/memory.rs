@@ -119,7 +119,8 @@ impl Memory {
         if !self.queue.is_empty() {
             self.advance(tree, proc);
         }
-        tree.alive().filter_map(|process| process.watch.memory.estimate()).reduce(|a, b| a + b)
+        let shown = tree.alive().filter(|process| !process.is_hidden);
+        shown.filter_map(|process| process.watch.memory.estimate()).reduce(|a, b| a + b)
     }
 
     /// A pass that has begun is finished on credit, which delays the next.

@@ -125,10 +125,28 @@ impl Driver {
         shell: &dyn Shell,
         tickets: &[Ticket],
     ) -> Result<BTreeMap<String, Status>, Failure> {
+        self.list(shell, tickets, "if_own")
+    }
+
+    /// The same, where some are other accounts'. The system may hide those.
+    pub fn survey(
+        &self,
+        shell: &dyn Shell,
+        tickets: &[Ticket],
+    ) -> Result<BTreeMap<String, Status>, Failure> {
+        self.list(shell, tickets, "if_shared")
+    }
+
+    fn list(
+        &self,
+        shell: &dyn Shell,
+        tickets: &[Ticket],
+        whose: &'static str,
+    ) -> Result<BTreeMap<String, Status>, Failure> {
         let mut statuses = BTreeMap::new();
         for tickets in tickets.chunks(JOBS_IN_A_POLL) {
             let (ids, tags) = tickets.iter().map(|it| (it.id.clone(), it.tag.clone())).unzip();
-            let values = Values::from([("ids", ids), ("tags", tags)]);
+            let values = Values::from([("ids", ids), ("tags", tags), (whose, vec![String::new()])]);
             let text = self.ask(shell, &self.0.status.command, &values)?;
             let known: BTreeMap<_, _> =
                 tickets.iter().flat_map(|it| [(&*it.id, it), (&*it.tag, it)]).collect();

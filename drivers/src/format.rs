@@ -231,7 +231,12 @@ impl Format {
                 groups(&format!("{key}.patterns"), &query.patterns, needed)
             })
         };
-        queries("status", std::slice::from_ref(&self.status), &["ids", "tags"], &["state"])?;
+        queries(
+            "status",
+            std::slice::from_ref(&self.status),
+            &["ids", "tags", "if_own", "if_shared"],
+            &["state"],
+        )?;
         let names = |name| groups("status.patterns", &self.status.patterns, &[name]);
         names("tag").or(names("id"))?;
         queries("history", &self.history, &one, &["state"])?;

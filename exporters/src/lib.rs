@@ -69,11 +69,11 @@ struct Unit<'a> {
 impl Unit<'_> {
     /// What tells its rows from those of the job's other units.
     fn prefix(&self) -> String {
-        match self.state.spec.rank {
-            Some(rank) => format!("rank {rank}: "),
-            None if self.state.spec.task.is_some() => {
-                format!("task {}: ", self.state.spec.task.unwrap_or(0))
-            }
+        let spec = &self.state.spec;
+        let numbers = [("task", spec.task), ("step", spec.step), ("rank", spec.rank)].into_iter();
+        let names = numbers.filter_map(|(word, number)| Some(format!("{word} {}", number?)));
+        match names.reduce(|a, b| format!("{a}, {b}")) {
+            Some(name) => name + ": ",
             None if self.job.units.len() > 1 => format!("unit {}: ", self.id),
             None => String::new(),
         }

@@ -1,6 +1,8 @@
 //! The process state that xjob was started with, kept so that a job can be started with it too.
 
 use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 
@@ -35,6 +37,18 @@ impl Inherited {
             unsafe { libc::signal(number, libc::SIG_DFL) };
         }
         Self { mask: SigSet::empty(), ignores_sigchld: false }
+    }
+
+    /// Becomes the command, or says why not.
+    pub(crate) fn exec(self, command: &mut Command) -> std::io::Error {
+        // SAFETY: there is no fork before it.
+        unsafe {
+            command.pre_exec(move || {
+                self.restore();
+                Ok(())
+            })
+        }
+        .exec()
     }
 
     /// For a child, just before its exec.

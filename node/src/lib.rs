@@ -49,7 +49,7 @@ pub use signals::Signals;
 pub use supervisor::HEARTBEAT;
 pub use worker::work;
 pub use xjob::wire::SOCKET_VARIABLE;
-pub use xjob_collectors::Options as TrackingOptions;
+pub use xjob_collectors::{Options as TrackingOptions, TASK_SUPERVISOR};
 
 /// Why a supervisor refuses a rule or a signal while it waits for its last actions.
 pub const HAS_ENDED: &str = "the job has ended";

@@ -12,9 +12,10 @@ use std::thread;
 use std::time::Duration;
 
 use xjob_schemas::Stream;
-use xjob_store::{Error, Location, Log, Record, Result, Spool, SpoolName, SpoolReader};
+use xjob_store::{
+    Error, Location, Log, Record, Result, SharedSpool, Spool, SpoolName, SpoolReader,
+};
 
-use crate::launcher::{Launch, is_in_slurm};
 use crate::outlet::{Settle, Waiter};
 use crate::{recover, warn};
 
@@ -107,12 +108,7 @@ impl Shared {
         }
     }
 
-    /// Returns at once with `None` if the unit has no seat there.
-    fn write_shared(&self) -> Option<()> {
-        (self.location.is_embedded() && is_in_slurm()).then_some(())?;
-        let (folder, SpoolName { job, unit, .. }) = (self.location.shared(), self.name);
-        let mut sizes = Launch::from_env().map(|launch| launch.size).into_iter().chain([1]);
-        let mut spool = sizes.find_map(|units| folder.writer(job, unit, units))?;
+    fn write_shared(&self, mut spool: SharedSpool) {
         self.change(|state| (state.tried, state.unfinished) = (true, true));
         let mut refused = 0;
         loop {
@@ -148,15 +144,12 @@ impl Shared {
                 let outcome = outcome.and_then(|()| spool.finish());
                 let failed = outcome.inspect_err(|error| self.warn_unspooled(error)).is_err();
                 self.change(|state| (state.unfinished, state.failures) = (false, failed.into()));
-                return Some(());
+                return;
             }
         }
     }
 
     fn write(self: Arc<Self>, keep: bool) {
-        if self.write_shared().is_some() {
-            return;
-        }
         let spool =
             self.location.spools().create(self.name).map(|spool| Arc::new(Mutex::new(spool)));
         let spool = spool.inspect_err(|error| self.warn_unspooled(error)).ok();
@@ -293,11 +286,20 @@ pub struct Outbox {
 
 impl Outbox {
     /// With `keep`, the spool keeps every record, for [`Self::copy_to`].
-    pub(crate) fn start(location: Location, name: SpoolName, keep: bool) -> Self {
+    pub(crate) fn start(
+        location: Location,
+        name: SpoolName,
+        keep: bool,
+        seat: Option<SharedSpool>,
+    ) -> Self {
         let shared =
             Arc::new(Shared { location, name, state: Mutex::default(), changed: Condvar::new() });
         let writer = shared.clone();
-        Self { running: spawn("writer", move || writer.write(keep)), shared }
+        let write = move || match seat {
+            Some(spool) => writer.write_shared(spool),
+            None => writer.write(keep),
+        };
+        Self { running: spawn("writer", write), shared }
     }
 
     pub(crate) fn send(&self, mut records: Vec<Record>) {

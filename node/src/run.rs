@@ -8,13 +8,14 @@ use nix::unistd::{SysconfVar, User, getuid, sysconf};
 use xjob_aggregator::JobState;
 use xjob_collectors::{Cgroup, Clock, Collector, Options};
 use xjob_schemas::{Body, Exit, JobCreated, Metric, Nanos, Terminal, Tracker, UnitId, UnitStarted};
-use xjob_store::{Location, SpoolName};
+use xjob_store::{Location, SharedSpool, SpoolName};
 
 use crate::capture::Capture;
 use crate::child::{Birth, Child, Streams};
 use crate::console::Console;
 use crate::desk::matcher::{Lines, Matcher};
 use crate::desk::{Desk, Unit};
+use crate::gateway::Letterbox;
 use crate::journal::Journal;
 use crate::limits::Limits;
 use crate::outlet::Outlet;
@@ -77,11 +78,14 @@ pub(crate) struct Berth {
     pub seat: Seat,
     /// Of a job that this unit creates or joins.
     pub owner: Option<String>,
+    pub has_agent: bool,
     /// What is started in place of the command, with that as its last arguments.
     pub wrapper: Vec<OsString>,
     pub node: String,
     pub attempt: u32,
     pub task: Option<u32>,
+    /// Slurm's number for the step that it is a task of, and where its requests are.
+    pub step: Option<(u32, Letterbox)>,
     /// It shares its rules with any other units of the job; and it runs those of job scope.
     pub shared: bool,
     pub leads: bool,
@@ -93,12 +97,6 @@ pub(crate) struct Berth {
     pub output_bytes: Option<u64>,
     pub terminal: Option<Terminal>,
     pub limits: Limits,
-}
-
-impl Berth {
-    pub(crate) fn has_agent(&self) -> bool {
-        self.owner.is_none()
-    }
 }
 
 pub(crate) struct Ended {
@@ -124,6 +122,8 @@ impl Run {
         };
         let berth = Berth {
             owner: Some(owner),
+            has_agent: false,
+            step: None,
             wrapper: Vec::new(),
             node: location.node().into(),
             attempt: 1,
@@ -138,8 +138,20 @@ impl Run {
             limits: Limits::default(),
             seat,
         };
+        self.stand_alone(berth, seat.shared_spool(location), location, inherited)
+    }
+
+    /// With no agent. Its records go to `spool`, if it has one, and else to the log.
+    pub(crate) fn stand_alone(
+        &self,
+        berth: Berth,
+        spool: Option<SharedSpool>,
+        location: &Location,
+        inherited: &Inherited,
+    ) -> Result<Finished> {
         let mut signals = Signals::block()?;
-        let outlet = |name| Outlet::Own(Outbox::start(location.clone(), name, self.keep_records));
+        let outlet =
+            |name| Outlet::Own(Outbox::start(location.clone(), name, self.keep_records, spool));
         let Ended { journal, exit, left_behind, mut matcher } =
             self.carry_out(berth, location, inherited, &mut signals, outlet)?;
         let Outlet::Own(outbox) = journal.outlet else { unreachable!("it was made above") };
@@ -194,7 +206,7 @@ impl Run {
                         .map(|(name, value)| (name.into(), value.into())),
                 );
                 let birth =
-                    match (berth.has_agent(), self.tracking.tracker, berth.limits.memory_bytes) {
+                    match (berth.has_agent, self.tracking.tracker, berth.limits.memory_bytes) {
                         (false, ..) => Birth::Plain,
                         (_, Tracker::Ptrace, _) | (.., Some(_)) => Birth::OwnSession,
                         _ => Birth::SharedMemory,
@@ -207,7 +219,7 @@ impl Run {
                     birth,
                     std::mem::take(&mut berth.soft_limits),
                 )?;
-                if !berth.has_agent() {
+                if !berth.has_agent {
                     signals.add_witness();
                 }
                 (child, command_text(command))
@@ -235,7 +247,10 @@ impl Run {
         let mut collector =
             Collector::attach(pid, command.clone(), self.tracking, clock, &mut warnings);
         warnings.into_iter().for_each(warn);
-        let log_answers = !berth.has_agent() && journal.outlet.waiter().settle(START_PATIENCE);
+        if let Some(wrapper) = berth.wrapper.first() {
+            collector.hide_wrapper(&wrapper.to_string_lossy());
+        }
+        let log_answers = !berth.has_agent && journal.outlet.waiter().settle(START_PATIENCE);
 
         let started = if child.is_adopted() { collector.adopt() } else { collector.begin() };
         if let Some(owner) = berth.owner.take() {
@@ -248,12 +263,13 @@ impl Run {
                 Body::JobCreated(JobCreated { name, owner, tags: self.tags.clone(), units }),
             );
         }
-        let unit = UnitStarted {
+        let spec = UnitStarted {
             node: berth.node,
             node_cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1) as u32,
             attempt: berth.attempt,
             rank,
             task: berth.task,
+            step: berth.step.as_ref().map(|(number, _)| *number),
             command,
             directory: std::fs::read_link(format!("/proc/{pid}/cwd"))
                 .ok()
@@ -266,7 +282,7 @@ impl Run {
             memory_limit_bytes,
             cpu_limit_cores: cgroup.cpu_limit_cores,
         };
-        journal.write(started, Body::UnitStarted(unit));
+        journal.write(started, Body::UnitStarted(spec));
         // An array's task is often over before its first sample.
         if berth.task.is_none() {
             journal.write_readings(started, collector.flush(false, started));
@@ -288,6 +304,7 @@ impl Run {
             collector.note_own_peak();
         }
         console.iter_mut().for_each(|console| console.listen(location, name));
+        berth.step.into_iter().for_each(|(_, letterbox)| letterbox.deliver(unit, desk.postman()));
 
         let parts = Parts {
             clock,

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use xjob_schemas::{Body, Filter, JobId, Message, Stream, Topic, UnitId, stable_hash};
-use xjob_store::{Claim, Location, Log, Position, Record};
+use xjob_store::{Claim, Location, Log, Position, Record, SharedSpool};
 
 use crate::launcher::{Launch, is_in_slurm};
 use crate::{now, replay, warn};
@@ -30,6 +30,13 @@ impl Seat {
 
     fn share(self, location: &Location) -> xjob_store::Result<Self> {
         location.shared().take_seat(self.job, self.unit, 1).map(|_| self)
+    }
+
+    /// Its file in the shared folder, if it has taken its seat there.
+    pub(crate) fn shared_spool(self, location: &Location) -> Option<SharedSpool> {
+        (location.is_embedded() && is_in_slurm()).then_some(())?;
+        let mut sizes = Launch::from_env().map(|launch| launch.size).into_iter().chain([1]);
+        sizes.find_map(|units| location.shared().writer(self.job, self.unit, units))
     }
 
     /// Fails only if the log was reached and `units` contradicts it.

@@ -50,7 +50,7 @@ impl Witness {
             0 => {
                 drop(line);
                 // `pkill xjob` must miss the witness, with or without -f, or the job would get nothing.
-                let _ = nix::sys::prctl::set_name(c"signal-witness");
+                let _ = nix::sys::prctl::set_name(xjob_collectors::WITNESS);
                 // SAFETY: the kernel laid the arguments end to end, and this process is done with them.
                 unsafe { program_invocation_name.write_bytes(0, argument_bytes) };
                 let mut signal = [0];

@@ -27,6 +27,9 @@ pub struct UnitStarted {
     /// Its number in an array.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<u32>,
+    /// Slurm's number for the `srun` that started it, from another unit's script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u32>,
     pub command: Vec<String>,
     pub directory: Option<String>,
     pub pid: u32,

@@ -9,6 +9,21 @@ use serde::{Deserialize, Serialize};
 /// A unit's number within its job, from 0.
 pub type UnitId = u32;
 
+/// Units from here on are not placed by a manager: each is a task that another unit has had `srun` start.
+pub const FIRST_STEP_UNIT: UnitId = 1_000_000_000;
+const STEP_UNITS: u32 = 10_000;
+
+/// The numbers for the tasks that this unit starts. None are left for a unit past 329,495.
+pub fn step_units(starter: UnitId) -> std::ops::Range<UnitId> {
+    let first = starter.checked_mul(STEP_UNITS).and_then(|it| it.checked_add(FIRST_STEP_UNIT));
+    first.and_then(|first| Some(first..first.checked_add(STEP_UNITS)?)).unwrap_or(0..0)
+}
+
+/// The unit that has started this one, or else itself.
+pub fn placed_unit(unit: UnitId) -> UnitId {
+    unit.checked_sub(FIRST_STEP_UNIT).map_or(unit, |number| number / STEP_UNITS)
+}
+
 /// Drawn at random by whoever starts numbering messages.
 pub type WriterId = u64;
 
@@ -127,6 +142,15 @@ mod tests {
             assert!(job.is_of_job() && !node.is_of_job() && node != JobId::DIRECTORY);
             assert_eq!(job.to_string().parse(), Ok(job));
         }
+    }
+
+    #[test]
+    fn a_step_unit_names_its_starter() {
+        for starter in [0, 7, 329_495] {
+            let units = step_units(starter);
+            assert_eq!([starter, units.start, units.end - 1].map(placed_unit), [starter; 3]);
+        }
+        assert!([329_496, FIRST_STEP_UNIT].map(step_units).iter().all(|units| units.is_empty()));
     }
 
     #[test]

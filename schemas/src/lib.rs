@@ -38,7 +38,9 @@ pub use event::{
     CgroupReport, Exit, JobCreated, Leftover, Limit, Pipe, Program, Tracking, UnitEnded,
     UnitStarted,
 };
-pub use id::{JobId, TaskId, UnitId, WriterId, stable_hash};
+pub use id::{
+    FIRST_STEP_UNIT, JobId, TaskId, UnitId, WriterId, placed_unit, stable_hash, step_units,
+};
 pub use message::{Body, DecodeError, FORMAT_VERSION, Message};
 pub use metric::{Kind, Measure, Metric, MetricInfo, Values};
 pub use offer::{

@@ -72,6 +72,7 @@ fn unit_examples() -> Vec<Body> {
             units: Some(4),
         }),
         Body::UnitStarted(UnitStarted {
+            step: None,
             node: "n1".into(),
             node_cpus: 2,
             attempt: 1,

@@ -26,6 +26,7 @@ pub use location::Location;
 pub use mask::Mask;
 pub use remote::Call;
 pub use snapshots::{Costs, Selection, Snapshot, Snapshots, Tally};
+pub use spool::shared::{SharedFolder, SharedSpool};
 pub use spool::{Spool, SpoolFolder, SpoolName, SpoolReader};
 pub use sqlite::open as open_database;
 pub use xjob_client::Login;

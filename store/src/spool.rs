@@ -143,14 +143,20 @@ impl Spool {
         self.len
     }
 
-    /// Adds all of the records or none.
-    pub fn append(&mut self, records: &[Record]) -> Result<()> {
+    /// As a spool has them.
+    pub fn encode(records: &[Record]) -> Vec<u8> {
         let mut bytes = Vec::new();
         for record in records {
-            record.check_size()?;
             rmp_serde::encode::write(&mut bytes, &(record.subject, Bytes::new(&record.payload)))
-                .at(&self.path)?;
+                .expect("records can be encoded");
         }
+        bytes
+    }
+
+    /// Adds all of the records or none.
+    pub fn append(&mut self, records: &[Record]) -> Result<()> {
+        records.iter().try_for_each(Record::check_size)?;
+        let bytes = Self::encode(records);
         if let Err(error) = self.file.write_all_at(&bytes, self.len) {
             let _ = self.file.set_len(self.len);
             return Err(error).at(&self.path);

@@ -99,6 +99,8 @@ fn flags_beat_the_file_and_it_is_written_back() {
             assert_eq!(short(&world.json(&again)[0]), expected, "{name} as {language}");
         }
     }
+    let piped = "printf 'command = [\"a\"]\ninterval = \"5s\"' | xjob submit - --language toml --interval 1s";
+    assert_eq!(world.json(&format!("{piped} --dry-run --json"))[0]["interval_s"], 1.0);
     assert_eq!(world.json("xjob ps --all --json"), json!([]));
 }
 

@@ -47,7 +47,7 @@ impl Service {
     /// Where each rank runs, or last ran.
     pub fn hosts(&self, job: &JobState) -> Result<Vec<Host>> {
         let job = self.whole(job)?;
-        let started = job.units.iter().map(|(&unit, state)| {
+        let started = job.placed_units().map(|(unit, state)| {
             let rank = state.spec.rank.or(state.spec.task);
             (rank.unwrap_or(if job.plan.is_some() { 0 } else { unit }), (unit, &state.spec.node))
         });

@@ -109,7 +109,7 @@ impl Service {
     fn harvest(&self, job: &JobState, staging: Option<&Staging>, field: &Field) -> Result<Harvest> {
         let (job, mut sent) = (self.whole(job)?, self.log().staged(job.id)?);
         let latest =
-            job.units.iter().map(|(&unit, state)| (state.spec.task.or(state.spec.rank), unit));
+            job.placed_units().map(|(unit, state)| (state.spec.task.or(state.spec.rank), unit));
         let latest: BTreeMap<_, _> = latest.collect();
         sent.retain(|(unit, _)| {
             job.units

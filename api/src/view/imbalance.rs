@@ -38,9 +38,15 @@ impl Spread {
 }
 
 impl Imbalance {
-    /// Of each rank's latest attempt. None with fewer than two ranks.
+    /// Of each rank's latest attempt, or of a script's longest step. None with fewer than two ranks.
     pub(super) fn of(units: &[UnitView]) -> Option<Self> {
-        let ranks = units.iter().filter(|unit| unit.task.is_none());
+        let steps = units.iter().filter(|unit| unit.step.is_some());
+        let longest = steps.max_by_key(|unit| (unit.attempt, unit.outcome.usage.wall()));
+        let is_rank = |unit: &&UnitView| {
+            unit.task.is_none()
+                && longest.is_none_or(|it| (it.attempt, it.step) == (unit.attempt, unit.step))
+        };
+        let ranks = units.iter().filter(is_rank);
         let ranks: BTreeMap<_, _> =
             ranks.filter_map(|unit| Some((unit.rank?, &unit.outcome.usage))).collect();
         let spread = |metric, scale: fn(i64) -> f64| {

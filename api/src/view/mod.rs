@@ -110,6 +110,8 @@ pub struct UnitView {
     pub node: String,
     pub rank: Option<u32>,
     pub task: Option<u32>,
+    /// Slurm's number for the `srun` that started it from the job's script.
+    pub step: Option<u32>,
     pub attempt: u32,
     pub command: Vec<String>,
     pub directory: Option<String>,
@@ -350,6 +352,7 @@ impl UnitView {
             node: spec.node.clone(),
             rank: spec.rank,
             task: spec.task,
+            step: spec.step,
             attempt: spec.attempt,
             command: spec.command.clone(),
             directory: spec.directory.clone(),

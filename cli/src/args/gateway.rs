@@ -1,5 +1,6 @@
 //! The flags of `xjob gateway`, and of what it has started on a cluster.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Subcommand;
@@ -22,4 +23,19 @@ pub(crate) enum GatewayCommands {
     /// Run a unit inside a batch job
     #[command(hide = true)]
     Carry { folder: PathBuf },
+    /// Be the `srun` of a batch script
+    #[command(hide = true)]
+    Step {
+        folder: PathBuf,
+        #[arg(last = true)]
+        words: Vec<OsString>,
+    },
+    /// Run one of the tasks that such an `srun` starts
+    #[command(hide = true, name = xjob_node::TASK_SUPERVISOR)]
+    Task {
+        folder: PathBuf,
+        taken: u32,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
 }

@@ -21,9 +21,10 @@ pub(crate) struct JobArgs {
     /// Tag the job; can be repeated
     #[arg(long = "tag", value_name = "TAG", value_parser = label)]
     pub tags: Vec<String>,
-    /// Time between samples, from 10ms to 1h
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = interval, allow_hyphen_values = true)]
-    pub interval: Nanos,
+    /// Time between samples, from 10ms to 1h [default: 1s]
+
+    #[arg(long, value_name = "DURATION", value_parser = interval, allow_hyphen_values = true)]
+    pub interval: Option<Nanos>,
     /// Print no summary
     #[arg(long, short)]
     pub quiet: bool,

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use xjob_api::limits;
 use xjob_languages::{LevelSpec, PartSpec, Spec};
-use xjob_schemas::{Otherwise, SECOND, seconds};
+use xjob_schemas::{Otherwise, seconds};
 
 use super::wants::{Action, PartArgs, TurnArgs};
 use super::{Leftover, SubmitArgs};
@@ -87,7 +87,7 @@ impl SubmitArgs {
             rules: given(&common.rules.iter().map(|(_, typed)| typed.clone()).collect::<Vec<_>>()),
             patterns: given(&common.patterns.iter().map(ToString::to_string).collect::<Vec<_>>()),
             pattern_file: common.match_file.as_ref().map(|path| path.to_string_lossy().into()),
-            interval_s: (common.interval != SECOND).then(|| seconds(common.interval)),
+            interval_s: common.interval.map(seconds),
             log_limit_bytes: self.log_limit,
             kill_leftovers: self.leftover.map(|leftover| matches!(leftover, Leftover::Kill)),
             tracker: self.tracker.map(Into::into),

@@ -22,7 +22,7 @@ fn plan(subject: Subject, args: JobArgs) -> Result<(Run, RunFiles)> {
         subject,
         name: args.name,
         tags: args.tags,
-        interval: args.interval,
+        interval: args.interval.unwrap_or(xjob_schemas::SECOND),
         leftover: LeftoverPolicy::Leave,
         tracking: TrackingOptions { tracker: Tracker::Poll, process_counters: false },
         key: None,

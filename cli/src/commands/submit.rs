@@ -24,7 +24,9 @@ fn gather(
     mut args: SubmitArgs,
     origin: &mut Origin,
 ) -> Result<(Document, SubmitArgs, Option<String>)> {
-    let language = args.language.map(Into::into);
+    // Standard input can be read only once, so its language must be known by then.
+    let later = args.file().filter(|path| *path == "-").map(|_| args.without_file()).transpose()?;
+    let language = later.map_or(args.language, |later| later.language).map(Into::into);
     let found = args.file().map(|path| files::read_job_file(path, language)).transpose()?;
     let Some(mut document) = found.flatten() else {
         ensure!(language.is_none(), "--language is for a job file, with no -- before it");

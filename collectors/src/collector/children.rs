@@ -77,6 +77,7 @@ impl Collector {
         }
         if let Some(stat) = &stat {
             self.tree.rename(pid, stat.comm.clone());
+            self.tree.reveal();
         }
         let mut process = self.tree.find(pid).filter(|_| cpu.is_some());
         if let (Some(process), Some(cpu)) = (&mut process, cpu) {
@@ -97,7 +98,10 @@ impl Collector {
         {
             return;
         }
-        usage.retain(|metric, value| metric != Metric::PEAK_MEMORY || value > self.inherited_peak);
+        let wrapper = process.as_ref().filter(|process| process.is_hidden);
+        let own_peak = wrapper.and_then(|wrapper| wrapper.series.values.get(Metric::PEAK_MEMORY));
+        let floor = self.inherited_peak.max(own_peak.unwrap_or(0));
+        usage.retain(|metric, value| metric != Metric::PEAK_MEMORY || value > floor);
         if let Some(process) = process.filter(|process| {
             process.record.id == ROOT && stat.is_some_and(|stat| stat.cminflt == 0)
         }) {

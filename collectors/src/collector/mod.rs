@@ -10,7 +10,9 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{getpgid, getpgrp};
-use xjob_schemas::{Exit, Leftover, MILLISECOND, Nanos, Readings, TaskId, Tracking, Values};
+use xjob_schemas::{
+    Exit, Leftover, MILLISECOND, Nanos, ProcessRecord, Readings, TaskId, Tracking, Values,
+};
 
 use crate::change::Change;
 use crate::clock::process_cpu;
@@ -38,7 +40,9 @@ const WAITS_PER_TURN: usize = 256;
 const SET_UID: &str = "a set-uid program ran, and perf does not follow those";
 /// They have a batch system's daemon start the tasks, which so are not their descendants.
 const TASK_STARTERS: [&str; 4] = ["srun", "qrsh", "pbsdsh", "blaunch"];
-const FAR_TASKS: &str = "tasks that srun, qrsh, pbsdsh or blaunch started are in no total; to measure \
+/// The command of xjob's that follows such a task.
+pub const TASK_SUPERVISOR: &str = "step-task";
+const FAR_TASKS: &str = "tasks that srun, qrsh, pbsdsh or blaunch started may be in no total; to measure \
     them, submit their command itself with --ranks or --nodes, or use `srun xjob run -- COMMAND`";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,6 +83,11 @@ pub struct Collector {
     changed: bool,
     caveats: Vec<&'static str>,
     notices: Vec<Notice>,
+}
+
+fn starts_far_tasks(process: &ProcessRecord) -> bool {
+    TASK_STARTERS.contains(&process.name.as_str())
+        && process.command.iter().flatten().all(|word| word != TASK_SUPERVISOR)
 }
 
 impl Collector {
@@ -130,6 +139,11 @@ impl Collector {
         };
         collector.attach_counters();
         collector
+    }
+
+    /// The first process will run this program, which is xjob, before or beside the unit's command.
+    pub fn hide_wrapper(&mut self, program: &str) {
+        self.tree.hide_wrapper(program);
     }
 
     /// Dates the first process from now, when it is about to be let go.
@@ -307,8 +321,10 @@ impl Collector {
         }
         let readings = self.tree.flush(if last { Nanos::MAX } else { heard - LINGER });
         self.changed = self.tree.lingers();
-        let mut news = readings.iter().flat_map(|readings| &readings.processes);
-        if news.any(|process| TASK_STARTERS.contains(&process.name.as_str())) {
+        // A young one may be about to become one that has its tasks followed.
+        let old = self.tree.alive().map(|it| &it.record).filter(|it| it.started < heard - LINGER);
+        let ended = readings.iter().flat_map(|it| &it.processes).filter(|it| it.ended.is_some());
+        if old.chain(ended).any(starts_far_tasks) {
             self.caveat(FAR_TASKS);
         }
         readings

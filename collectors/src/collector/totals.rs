@@ -34,6 +34,7 @@ impl Collector {
             ),
             Lineage::Netlink(_) | Lineage::Ptrace(_) => {}
         }
+        self.tree.reveal();
         let memory = self.memory.measure(&mut self.tree, &self.sampler.proc, now);
         let gpus = self.gpus.as_ref().map(|gpus| gpus.sample(&mut self.tree)).unwrap_or_default();
         let mut own = self.tree.own_totals();
@@ -41,8 +42,10 @@ impl Collector {
         let (mut waited, mut processes, mut threads) = (self.reaped.clone(), 0, 0);
         for process in self.tree.processes.values_mut().filter(|process| process.is_alive()) {
             waited.add_counters(&process.watch.with_reaped);
-            (processes, threads) = (processes + 1, threads + process.live_threads as i64);
-            process.sample(now);
+            if !process.is_hidden {
+                (processes, threads) = (processes + 1, threads + process.live_threads as i64);
+                process.sample(now);
+            }
         }
         waited.retain(|metric, _| !metric.is_perf());
         let totals = &mut self.totals;

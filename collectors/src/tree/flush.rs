@@ -101,6 +101,7 @@ impl Tree {
     /// Tasks that ended before `settled` are written for the last time, and forgotten.
     /// Those that ended since are held back.
     pub(crate) fn flush(&mut self, settled: Nanos) -> Vec<Readings> {
+        self.reveal();
         let mut messages = Messages::default();
         self.processes.retain(|&id, process| {
             if process.in_doubt || process.record.ended.is_some_and(|ended| ended >= settled) {
@@ -113,10 +114,12 @@ impl Tree {
             if !process.is_alive() {
                 process.record.complete |= !process.incomplete;
                 close(&mut process.series, process.record.ended);
-                include(&mut self.past, &process.series.values);
+                include(&mut self.past, process);
                 release(&mut self.by_pid, process.record.pid, id);
             }
-            messages.add_process(process, threads);
+            if !process.is_hidden {
+                messages.add_process(process, threads);
+            }
             process.is_alive()
         });
         messages.close();

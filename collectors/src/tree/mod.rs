@@ -9,6 +9,7 @@ mod series;
 mod task;
 #[cfg(test)]
 mod tests;
+mod wrappers;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -16,6 +17,7 @@ use xjob_schemas::{Exit, Metric, Nanos, ProcessRecord, TaskId, ThreadRecord, Val
 
 pub(crate) use series::Series;
 pub(crate) use task::{Process, Thread};
+pub use wrappers::WITNESS;
 
 use crate::Pid;
 use crate::change::{Change, LastWords, Tally};
@@ -43,14 +45,19 @@ pub(crate) struct Tree {
     pub unread: Vec<TaskId>,
     pub new_threads: Vec<(TaskId, TaskId)>,
     pub exited: Vec<TaskId>,
+    wrappers: wrappers::Wrappers,
+}
+
+/// What the kernel calls a process that runs it.
+fn name_of(program: &str) -> String {
+    program.rsplit('/').next().unwrap_or_default().chars().take(15).collect()
 }
 
 impl Tree {
     pub(crate) fn new(supervisor: Pid, root: Pid, command: Vec<String>, time: Nanos) -> Self {
         let mut tree = Self { supervisor, ..Self::default() };
         let process = tree.add_process(root, supervisor, supervisor, time);
-        process.record.name =
-            command[0].rsplit('/').next().unwrap_or_default().chars().take(15).collect();
+        process.record.name = name_of(&command[0]);
         process.record.command = Some(command);
         process.about_to_exec = true;
         tree.unread.clear();
@@ -135,7 +142,7 @@ impl Tree {
         self.last_id += 1;
         let mut record =
             ProcessRecord { id: self.last_id, pid, ppid, started, ..ProcessRecord::default() };
-        let mut unnamed = false;
+        let (mut unnamed, mut hidden_parent) = (false, None);
         let forker = self.by_tid.get(&ptid).map(|&(_, thread)| thread);
         if let Some(parent) = self.find(ppid) {
             let thread =
@@ -147,12 +154,20 @@ impl Tree {
             unnamed = parent.unnamed;
             record.command.clone_from(&parent.record.command);
             record.started = started.max(parent.record.started);
+            if parent.is_hidden {
+                (hidden_parent, record.parent_thread) = (record.parent.take(), None);
+            }
         }
         let id = record.id;
-        self.processes_ever += 1;
+        let is_hidden = hidden_parent.is_some();
+        self.processes_ever += i64::from(!is_hidden);
+        self.wrappers.hidden.extend(is_hidden.then_some(id));
         self.by_pid.insert(pid, id);
         self.unread.push(id);
-        self.processes.insert(id, Process { record, unnamed, ..Process::default() });
+        self.processes.insert(
+            id,
+            Process { record, unnamed, is_hidden, hidden_parent, ..Process::default() },
+        );
         self.insert_thread(id, id, pid, started)
     }
 
@@ -190,7 +205,7 @@ impl Tree {
         let record = ThreadRecord { id, process: process_id, tid, name, started, ended: None };
         process.threads.insert(id, Thread::new(record, self.process_counters));
         process.live_threads += 1;
-        self.threads_ever += 1;
+        self.threads_ever += i64::from(!process.is_hidden);
         self.by_tid.insert(tid, (process_id, id));
         self.new_threads.push((process_id, id));
         process
@@ -292,16 +307,18 @@ impl Tree {
         let mut totals = self.past.clone();
         for process in self.processes.values_mut() {
             process.add_up();
-            include(&mut totals, &process.series.values);
+            include(&mut totals, process);
         }
         totals
     }
 }
 
-fn include(totals: &mut Values, process: &Values) {
-    totals.add_counters(process);
-    process
+fn include(totals: &mut Values, process: &Process) {
+    let values = &process.series.values;
+    totals.add_counters(values);
+    values
         .get(Metric::PEAK_MEMORY)
+        .filter(|_| !process.is_hidden)
         .into_iter()
         .for_each(|peak| totals.raise(Metric::PEAK_MEMORY, peak));
 }

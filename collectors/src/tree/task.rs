@@ -38,6 +38,9 @@ pub(crate) struct Process {
     pub unnamed: bool,
     /// perf reported its exit, and `/proc` then showed it alive.
     pub in_doubt: bool,
+    /// It is one of xjob's wrappers.
+    pub is_hidden: bool,
+    pub(super) hidden_parent: Option<TaskId>,
     pub watch: Watch,
 }
 

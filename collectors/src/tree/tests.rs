@@ -162,3 +162,20 @@ fn many_threads_are_split_over_messages_that_end_their_process_last() {
         messages.iter().map(|readings| readings.processes[0].ended.is_some()).collect();
     assert_eq!(ends.iter().position(|&ends| ends), Some(messages.len() - 1));
 }
+
+#[test]
+fn a_wrapper_and_its_witness_are_not_the_units() {
+    let mut tree = tree([]);
+    tree.hide_wrapper("/opt/xjob");
+    let witness = Change::Rename { tid: 11, name: "signal-witness".into() };
+    let wrapper = [exec(FIRST, "xjob"), thread(FIRST, 20), fork(FIRST, 11), witness];
+    let command = [fork(FIRST, 12), exec(12, "sh"), fork(12, 13), exec(13, "cc")];
+    let ends = [13, 12, 11, 20, FIRST].map(|tid| exit(tid, 0));
+    for (time, change) in (1..).zip(wrapper.into_iter().chain(command).chain(ends)) {
+        tree.apply(time, change);
+    }
+    let records: Vec<_> = tree.flush(Nanos::MAX).into_iter().flat_map(|it| it.processes).collect();
+    let family: Vec<_> = records.iter().map(|it| (&*it.name, it.parent)).collect();
+    assert_eq!(family, [("sh", None), ("cc", Some(records[0].id))]);
+    assert_eq!((tree.processes_ever, tree.threads_ever), (2, 2));
+}

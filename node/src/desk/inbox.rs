@@ -22,7 +22,7 @@ pub(super) fn follow_requests(location: Location, unit: SpoolName, postman: Post
         if let Body::Requested { id, request } = message.body
             && seen.insert(id)
         {
-            postman.post(Mail::Request(id, request));
+            postman.post(Mail::Request(Some(id), request));
         }
     });
 }

@@ -10,8 +10,8 @@ const MOST_VALUES: usize = 50_000;
 
 pub(crate) enum Mail {
     Match(Nanos, Setting),
-    /// From another host, with its id.
-    Request(u64, Request),
+    /// From another host. One with an id is answered in the log.
+    Request(Option<u64>, Request),
     /// Values of job scope from another unit.
     Overheard(UnitId, Definition, Vec<(Nanos, Value)>),
     ActionDone(u64, Result<String, String>),
@@ -49,7 +49,7 @@ impl Mailbox {
 }
 
 impl Postman {
-    pub(super) fn post(&self, mail: Mail) {
+    pub(crate) fn post(&self, mail: Mail) {
         let Ok(mut waiting) = self.0.waiting.lock() else { return };
         match waiting.0.len() {
             MOST_VALUES.. if matches!(mail, Mail::Match(..) | Mail::Overheard(..)) => {

@@ -33,8 +33,8 @@ use crate::{Inherited, Run};
 use actions::Actions;
 pub use door::ask;
 use door::{Door, Visitor};
-pub(crate) use mailbox::Postman;
-use mailbox::{Mail, Mailbox};
+use mailbox::Mailbox;
+pub(crate) use mailbox::{Mail, Postman};
 use pushers::Pushers;
 use statsd::Statsd;
 
@@ -131,7 +131,7 @@ impl Desk {
             statsd,
             pushers: Pushers::new(now),
             params: None,
-            inbox: (!location.is_embedded() && !berth.has_agent()).then_some(now + INBOX_DELAY),
+            inbox: (!location.is_embedded() && berth.owner.is_some()).then_some(now + INBOX_DELAY),
             memory_limit: None,
             time_limit: std::env::var("SLURM_JOB_END_TIME").ok().and_then(|time| time.parse().ok()),
             flush_at: None,
@@ -246,7 +246,7 @@ impl Desk {
                         self.watch.intake.refuse(&setting.metric, cause, 1);
                     }
                 }
-                Mail::Request(id, request) => self.answer_in_log(unit, Some(id), request),
+                Mail::Request(id, request) => self.answer_in_log(unit, id, request),
                 Mail::Overheard(from, definition, values) => {
                     values.iter().for_each(|(time, value)| {
                         self.watch.overhear(from, &definition, *time, value)

@@ -8,9 +8,12 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xjob_drivers::{Status, Ticket};
-use xjob_schemas::{Cluster, Driven, JobId, Message, Nanos, Request, Staging, UnitId};
+use xjob_schemas::{
+    Cluster, Driven, FIRST_STEP_UNIT, JobId, Message, Nanos, Request, Staging, UnitId,
+};
 use xjob_store::{Head, replace_file};
 
+use super::folder::Letter;
 use super::talk::Seen;
 use crate::worker::wire::{Account, Key, Start};
 
@@ -71,7 +74,7 @@ pub(super) struct Consignment {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Unit {
     pub returns_files: bool,
-    pub untold: Vec<(Option<u64>, Request)>,
+    pub untold: Vec<Letter>,
     /// It is not to start.
     pub is_recalled: bool,
     /// By when it should have ended, as it was told to.
@@ -89,8 +92,10 @@ pub(super) struct Unit {
 }
 
 impl Unit {
-    pub(super) fn tell(&mut self, id: Option<u64>, request: Request) {
+    /// `to` is the unit itself, or a task of one of its steps.
+    pub(super) fn tell(&mut self, to: UnitId, id: Option<u64>, request: Request) {
         let grace = match request {
+            _ if to >= FIRST_STEP_UNIT => None,
             Request::Cancel {} => Some(0),
             Request::Evict { grace, .. } => Some(grace),
             _ => None,
@@ -99,7 +104,7 @@ impl Unit {
         self.due = self.due.or(grace.map(|grace| crate::now().saturating_add(grace)));
         self.is_recalled |= grace.is_some() || request == Request::Suspend {};
         if is_first_end || self.untold.len() < MOST_UNTOLD {
-            self.untold.push((id, request));
+            self.untold.push((to, id, request));
         }
     }
 

@@ -1,7 +1,6 @@
 //! The carrier: what a batch job runs on a compute node. It stands in for the agent of an ordinary
 //! supervisor, copies its spool to the shared folder, and passes on the requests that it finds there.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
@@ -13,13 +12,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
-use serde::de::DeserializeOwned;
+
 use xjob_schemas::{
     Body, Bytes, Exit, Message, Request, SECOND, Stream, Subject, UnitEnded, UnitId,
 };
-use xjob_store::{SpoolFolder, SpoolName};
+use xjob_store::{Spool, SpoolFolder, SpoolName};
 
-use super::folder::{self, MANIFEST, Manifest, Paper, Trail};
+use super::folder::{self, Letterbox, MANIFEST, Manifest, Paper, Trail};
+use super::steps::{self, Gatherer};
 use super::talk::FRAME_BYTES;
 use crate::signals::{Signals, asks_to_end};
 use crate::worker::wire::{self, Key, Start, Status, Told};
@@ -44,19 +44,14 @@ struct Carrier {
     local: File,
     status: Status,
     copied: u64,
-    /// The number of the spool in the folder, and its size.
+
     spool: (u64, u64),
-    /// How far the requests have been read, and the ids among them.
-    told: (u64, HashSet<u64>),
+    letterbox: Letterbox,
+    steps: Option<Gatherer>,
     report: Option<UnitEnded>,
     is_signalled: bool,
     /// When to end the unit for the batch system.
     ending: Option<Instant>,
-}
-
-fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let about = || format!("cannot read {}, which the login host must share", path.display());
-    rmp_serde::from_slice(&std::fs::read(path).with_context(about)?).with_context(about)
 }
 
 /// The unit that is this task's, unless it has started before or is not to.
@@ -76,13 +71,15 @@ fn take(folder: &Path, manifest: &Manifest) -> Result<Option<UnitId>> {
 
 /// Whether the unit succeeded. Its own exit code is not passed on, as some mean more to a batch system.
 pub fn carry(folder: PathBuf) -> Result<bool> {
-    let (mut signals, manifest) = (Signals::block()?, load::<Manifest>(&folder.join(MANIFEST))?);
+    let (mut signals, manifest) =
+        (Signals::block()?, folder::load::<Manifest>(&folder.join(MANIFEST))?);
     let ((line, theirs), local) = (UnixStream::pair()?, super::scratch_file()?);
     let Some(unit) = take(&folder, &manifest)? else {
         bail!("this attempt has started before or was called off, so it is not started")
     };
-    let mut start: Start = load(&Paper::Start.of(&folder, unit))?;
+    let mut start: Start = folder::load(&Paper::Start.of(&folder, unit))?;
     super::surroundings::adapt(&mut start, &manifest, &folder);
+    let steps = steps::prepare(&mut start, &manifest, &folder);
     let mut command = crate::local::own_program();
     command.args(["supervise", &manifest.cluster, &fastrand::u64(1..).to_string()]);
     command.env_remove("XJOB_URL").envs(manifest.log_variables.iter().cloned());
@@ -90,6 +87,8 @@ pub fn carry(folder: PathBuf) -> Result<bool> {
     let mut supervisor = command.spawn().context("cannot start a supervisor")?;
     drop(command);
     let mut carrier = Carrier {
+        letterbox: Letterbox::new(&folder, unit),
+        steps,
         folder,
         key: (start.job, unit),
         line,
@@ -97,7 +96,7 @@ pub fn carry(folder: PathBuf) -> Result<bool> {
         status: Status::default(),
         copied: 0,
         spool: (0, 0),
-        told: Default::default(),
+
         report: None,
         is_signalled: false,
         ending: None,
@@ -108,6 +107,22 @@ pub fn carry(folder: PathBuf) -> Result<bool> {
     carrier.finish(&mut supervisor, &mut signals)?;
     Ok(carrier.report.is_some_and(|report| report.exit == Some(Exit::Code(0)))
         || manifest.units.len() > 1)
+}
+
+/// `spool` has the number of the last spool in the folder, and its size.
+fn store(
+    folder: &Path,
+    (job, unit): Key,
+    spool: &mut (u64, u64),
+    bytes: &[u8],
+) -> std::io::Result<()> {
+    if spool.1 >= SPOOL_BYTES {
+        *spool = (spool.0 + 1, 0);
+    }
+    let name = SpoolName { job, unit, writer: spool.0 };
+    folder::append(&SpoolFolder::new(folder.into()).file(name), bytes)?;
+    spool.1 += bytes.len() as u64;
+    Ok(())
 }
 
 impl Carrier {
@@ -139,6 +154,9 @@ impl Carrier {
             if self.copied < self.status.end && self.copy().is_ok() {
                 self.tell(&Told::Forwarded(self.copied));
             }
+            if self.steps.as_ref().is_some_and(Gatherer::is_due) {
+                let _ = self.gather(false);
+            }
             if self.pass_requests() {
                 asked = Instant::now();
             }
@@ -161,19 +179,23 @@ impl Carrier {
         }
     }
 
-    /// Whether there were any. A gateway that was restarted may have written one twice.
+    /// Whether there were any.
     fn pass_requests(&mut self) -> bool {
-        let path = Paper::Told.of(&self.folder, self.key.1);
-        let bytes = folder::read(&path, self.told.0, FRAME_BYTES.into()).unwrap_or_default();
-        let (mut rest, mut left) = (&bytes[..], bytes.len());
-        while let Ok((id, request)) = rmp_serde::from_read::<_, (Option<u64>, Request)>(&mut rest) {
-            left = rest.len();
-            if id.is_none_or(|id| self.told.1.insert(id)) {
-                self.tell(&Told::Request(self.key, id, request));
-            }
+        let letters = self.letterbox.take();
+        for (_, id, request) in letters.iter().filter(|(to, ..)| *to == self.key.1) {
+            self.tell(&Told::Request(self.key, *id, request.clone()));
         }
-        self.told.0 += (bytes.len() - left) as u64;
-        left < bytes.len()
+        !letters.is_empty()
+    }
+
+    /// Copies what the tasks of its steps have written.
+    fn gather(&mut self, is_last: bool) -> std::io::Result<()> {
+        let Some(steps) = &mut self.steps else { return Ok(()) };
+        let cancelled =
+            is_last.then(|| self.report.as_ref().is_some_and(|report| report.cancelled));
+        steps.gather(cancelled, |records| {
+            store(&self.folder, self.key, &mut self.spool, &Spool::encode(records))
+        })
     }
 
     /// A page at a time, each of whole records.
@@ -197,12 +219,8 @@ impl Carrier {
                 self.status.end = self.copied;
                 break;
             }
-            if self.spool.1 >= SPOOL_BYTES {
-                self.spool = (self.spool.0 + 1, 0);
-            }
-            let name = SpoolName { job: self.key.0, unit: self.key.1, writer: self.spool.0 };
-            folder::append(&SpoolFolder::new(self.folder.clone()).file(name), &bytes[..whole])?;
-            (self.copied, self.spool.1) = (self.copied + whole as u64, self.spool.1 + whole as u64);
+            store(&self.folder, self.key, &mut self.spool, &bytes[..whole])?;
+            self.copied += whole as u64;
         }
         Ok(())
     }
@@ -228,7 +246,8 @@ impl Carrier {
         let mut outage = crate::Outage::default();
         loop {
             self.take_signals(signals);
-            match self.copy().and_then(|()| self.mark(Trail::DONE)) {
+            match self.copy().and_then(|()| self.gather(true)).and_then(|()| self.mark(Trail::DONE))
+            {
                 Ok(()) => break,
                 Err(error) if self.folder.exists() => outage.wait_out(&error),
                 Err(error) => return Err(error).context("the job's folder is gone"),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use xjob_schemas::{Body, Bytes, Driven, Message, Stream};
+use xjob_schemas::{Body, Bytes, Driven, Message, Stream, placed_unit};
 use xjob_store::Record;
 
 use super::book::{Consignment, Stage, Unit};
@@ -151,14 +151,16 @@ fn go_round(post: &Post, waits: &mut bool) -> Result<bool, Fault> {
     Ok(true)
 }
 
-/// The account can make its envoy say anything, so only a supervisor's words on this unit pass. Its last is kept back.
+/// The account can make its envoy say anything, so only supervisors' words on this unit and its steps pass. Its last is kept back.
 fn sift(mut page: Vec<Record>, unit: Key) -> (Vec<Record>, Option<Message>) {
     let mut ending = None;
     page.retain(|record| {
         let event =
             (record.subject.stream == Stream::Events).then(|| Message::decode(&record.payload));
         match event.and_then(Result::ok) {
-            _ if !is_about(record, &[unit]) => false,
+            _ if placed_unit(record.subject.unit) != unit.1 => false,
+            _ if !is_about(record, &[(unit.0, record.subject.unit)]) => false,
+            _ if record.subject.unit != unit.1 => true,
             Some(last @ Message { body: Body::UnitEnded(_) | Body::UnitRefused { .. }, .. }) => {
                 ending = Some(last);
                 false

@@ -2,13 +2,18 @@
 //!
 //! It may be on NFS, so each file has one writer, and is opened anew for each look and each addition.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use xjob_schemas::UnitId;
+use xjob_schemas::{Request, UnitId};
+
+use super::talk::FRAME_BYTES;
 
 pub(super) const MANIFEST: &str = "manifest";
 /// Staged files pass through it.
@@ -51,6 +56,34 @@ impl Paper {
             Self::Trail => "trail",
         };
         folder.join(format!("{unit}.{extension}"))
+    }
+}
+
+/// A request: which unit it is to, and the id that its answer is to have.
+pub(super) type Letter = (UnitId, Option<u64>, Request);
+
+/// Reads the requests to a unit and to the tasks of its steps.
+pub(crate) struct Letterbox {
+    path: PathBuf,
+    offset: u64,
+    ids: HashSet<u64>,
+}
+
+impl Letterbox {
+    pub(super) fn new(folder: &Path, unit: UnitId) -> Self {
+        Self { path: Paper::Told.of(folder, unit), offset: 0, ids: HashSet::new() }
+    }
+
+    /// Each once, although a gateway that was restarted may have written it twice.
+    pub(super) fn take(&mut self) -> Vec<Letter> {
+        let bytes = read(&self.path, self.offset, FRAME_BYTES.into()).unwrap_or_default();
+        let (mut rest, mut left, mut letters) = (&bytes[..], bytes.len(), Vec::new());
+        while let Ok(letter) = rmp_serde::from_read::<_, Letter>(&mut rest) {
+            left = rest.len();
+            letters.extend(letter.1.is_none_or(|id| self.ids.insert(id)).then_some(letter));
+        }
+        self.offset += (bytes.len() - left) as u64;
+        letters
     }
 }
 
@@ -107,4 +140,9 @@ pub(super) fn read(path: &Path, from: u64, most: u64) -> io::Result<Vec<u8>> {
     let (mut file, mut bytes) = (File::open(path)?, Vec::new());
     file.seek(SeekFrom::Start(from))?;
     file.take(most).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+pub(super) fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
+    let about = || format!("cannot read {}, which the login host must share", path.display());
+    rmp_serde::from_slice(&std::fs::read(path).with_context(about)?).with_context(about)
 }

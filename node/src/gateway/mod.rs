@@ -14,7 +14,9 @@ mod lookout;
 mod packing;
 mod post;
 mod serving;
+mod steps;
 mod surroundings;
+mod survey;
 mod talk;
 
 use std::fs::File;
@@ -26,7 +28,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 pub use carrier::carry;
 pub use envoy::represent;
+pub(crate) use folder::Letterbox;
 pub use serving::{GatewayOptions, is_running, serve};
+pub use steps::{run_task, start_step};
 
 const LINE_CHARS: usize = 700;
 

@@ -12,6 +12,7 @@ use xjob_store::{Location, Log, MAX_PAYLOAD, Record};
 use super::book::{Consignment, Shelf};
 use super::line::{Fault, Line};
 use super::lock;
+use super::survey::Survey;
 use crate::Outage;
 use crate::worker::wire::{Account, Key};
 
@@ -28,6 +29,7 @@ pub(super) struct Site {
     pub consignments: Mutex<BTreeMap<Key, Consignment>>,
     /// When the next submission may be made, by any account.
     pub turn: Mutex<Instant>,
+    pub survey: Mutex<Survey>,
 }
 
 impl Site {

@@ -132,6 +132,7 @@ pub fn serve(location: Location, options: GatewayOptions, joined: impl FnOnce())
         consignments: Mutex::new(shelf.consignments()),
         shelf,
         turn: Mutex::new(Instant::now()),
+        survey: Mutex::default(),
     });
     let mut gateway = Gateway {
         site,

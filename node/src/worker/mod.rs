@@ -208,6 +208,8 @@ impl Worker {
                 units: None,
             },
             owner: None,
+            has_agent: true,
+            step: None,
             wrapper: stage
                 .iter()
                 .flat_map(staging::Stage::wrapper)
@@ -269,7 +271,7 @@ fn rules(recipe: &Recipe, since: &BTreeMap<String, Option<String>>) -> Result<Ve
     Ok(rules)
 }
 
-fn plan(
+pub(crate) fn plan(
     recipe: &Recipe,
     command: Vec<OsString>,
     since: &BTreeMap<String, Option<String>>,

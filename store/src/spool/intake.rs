@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{BufReader, Seek, SeekFrom, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Once;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OptionalExtension, params};
 use xjob_schemas::{Filter, JobId, Nanos, SECOND, Stream, Topic};
 
-use super::shared::{Seat, SharedFolder, modified, read_frame};
+use super::shared::{Seat, SharedFolder, modified};
 use crate::{
     At, Claim, Embedded, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result,
 };
@@ -24,7 +24,7 @@ const SCHEMA: &str = "CREATE TABLE folder (log TEXT NOT NULL, modified INTEGER N
     ; CREATE TABLE spools (job TEXT, unit INTEGER, taken INTEGER, PRIMARY KEY (job, unit))";
 /// In place of an offset.
 const ALL_TAKEN: i64 = -1;
-const PAGE_BYTES: u64 = 1 << 20;
+
 const LOOK: Duration = Duration::from_secs(1);
 /// Two changes within this time may give a folder the same date.
 const GRAIN: Nanos = 3 * SECOND;
@@ -136,23 +136,18 @@ impl Intake {
             let values = params![name, seat.unit, taken];
             db.execute("REPLACE INTO spools VALUES (?, ?, ?)", values).at(&self.path)
         };
-        let path = self.shared.file(job, seat.unit, seat.units, "spool");
-        let Ok(mut file) = File::open(&path).map(BufReader::new) else { return Ok(false) };
-        let size = file.seek(SeekFrom::End(0)).at(&path)?;
-        while taken < size {
-            let (from, mut records) = (file.seek(SeekFrom::Start(taken)).at(&path)?, Vec::new());
-            while taken - from < PAGE_BYTES
-                && let Some((more, bytes)) = read_frame(&mut file)
-            {
-                records.extend(more);
-                taken += bytes;
-            }
-            if taken == from {
-                break;
+        let size = loop {
+            let Some((records, end, size)) = self.shared.page(job, seat.unit, seat.units, taken)
+            else {
+                return Ok(false);
+            };
+            if end == taken {
+                break size;
             }
             self.log.append(&records)?;
+            taken = end;
             note(taken as i64)?;
-        }
+        };
         // What does not check in a finished spool is damaged for good, and readers count the gap.
         let Some(closing) = seat.has_ended.then(|| self.shared.closing_events(job, seat)).flatten()
         else {

@@ -9,7 +9,7 @@
 //! zeros for a moment, so a reader stops at a frame that does not check, and tries it again later.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -19,12 +19,13 @@ use xjob_schemas::{JobId, Nanos, SECOND, Stream, Topic, UnitId};
 use crate::{At, MAX_PAYLOAD, Record, Result, make_folder, replace_file};
 
 const FRAME_BYTES: usize = 4 * MAX_PAYLOAD;
+const PAGE_BYTES: u64 = 1 << 20;
 const CLOSING_EVENTS: usize = 100;
 /// Other hosts see only what was synced, and each sync is a request to the file server.
 const SYNC: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub struct SharedFolder(pub(crate) PathBuf);
+pub struct SharedFolder(pub PathBuf);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Seat {
@@ -56,7 +57,7 @@ fn frames(mut records: &[Record]) -> Vec<u8> {
 }
 
 /// Its records and its size, if it is whole.
-pub(super) fn read_frame(file: &mut impl Read) -> Option<(Vec<Record>, u64)> {
+fn read_frame(file: &mut impl Read) -> Option<(Vec<Record>, u64)> {
     let (mut length, mut sum) = ([0; 4], [0; 8]);
     file.read_exact(&mut length).and_then(|()| file.read_exact(&mut sum)).ok()?;
     let length = Some(u32::from_le_bytes(length) as usize).filter(|&it| it <= FRAME_BYTES)?;
@@ -102,6 +103,31 @@ impl SharedFolder {
         let mut file =
             BufReader::new(File::open(self.file(job, seat.unit, seat.units, "end")).ok()?);
         Some(std::iter::from_fn(|| read_frame(&mut file)).flat_map(|frame| frame.0).collect())
+    }
+
+    /// The seats that are taken, each with whether its unit has ended.
+    pub fn units(&self, job: JobId) -> impl Iterator<Item = (UnitId, bool)> + use<> {
+        self.seats(job).into_iter().map(|seat| (seat.unit, seat.has_ended))
+    }
+
+    /// The first whole frames from an offset on, where they end, and the size of the file.
+    pub fn page(
+        &self,
+        job: JobId,
+        unit: UnitId,
+        units: u32,
+        from: u64,
+    ) -> Option<(Vec<Record>, u64, u64)> {
+        let mut file = BufReader::new(File::open(self.file(job, unit, units, "spool")).ok()?);
+        let size = file.seek(SeekFrom::End(0)).ok()?;
+        let (mut records, mut end) = (Vec::new(), file.seek(SeekFrom::Start(from)).ok()?);
+        while end - from < PAGE_BYTES
+            && let Some((more, bytes)) = read_frame(&mut file)
+        {
+            records.extend(more);
+            end += bytes;
+        }
+        Some((records, end, size))
     }
 
     /// False if another has it.

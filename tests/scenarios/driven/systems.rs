@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use nix::sys::signal::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Hpc, is_supervised, site};
 use crate::batch_systems::{GridEngine, Slurm, Sshd};
 use crate::lab::Lab;
-use crate::world::{Log, World, wait_for};
+use crate::world::{Log, World, list, wait_for};
 
 fn flags(driver: &str, env: BTreeMap<String, String>) -> String {
     env.iter().fold(format!("--driver {driver}"), |flags, (name, value)| {
@@ -46,7 +46,7 @@ fn slurm_gives_what_is_asked_and_refuses_in_its_own_words() {
         std::fs::write(hpc.path("fit.sh"), script).unwrap();
         let job = hpc.send("fit.sh");
         assert_eq!(hpc.ending(&job)[0], "done");
-        assert!(hpc.sh(&format!("xjob show {job}")).out.contains("srun xjob run --"));
+
         hpc.read("said")
     };
     assert_eq!(spread("-N 2 --ntasks-per-node=2"), "fit 2 n1 n1 n2 n2\n");
@@ -69,6 +69,103 @@ fn slurm_gives_what_is_asked_and_refuses_in_its_own_words() {
     hpc.until_cleared();
     assert_eq!((slurm.sh("squeue -h").ok().out, hpc.path("ran").exists()), (String::new(), false));
     assert!(hpc.sh(&format!("xjob events {by_hand} --json")).out.contains("Partition=main"));
+}
+
+#[test]
+fn the_tasks_that_a_script_starts_with_srun_are_its_units() {
+    let Some(slurm) = Slurm::start() else { return };
+    let site = site(World::new(Log::JetStream));
+    let hpc = Hpc::add(&site, &flags("slurm", slurm.env()));
+    let send = |flags: &str, body: &str| {
+        std::fs::write(hpc.path("job.sh"), format!("#!/bin/sh\n#SBATCH -N 2 -o said\n{body}\n"))
+            .unwrap();
+        hpc.send(&format!("{flags} job.sh"))
+    };
+    let of_units = |job: &str, keys: &str| {
+        let pick = |unit: &Value| keys.split(' ').map(|key| unit[key].clone()).collect();
+        let mut units: Vec<Value> = list(&hpc.show(job)["units"]).iter().map(pick).collect();
+        units.sort_by_key(Value::to_string);
+        Value::from(units)
+    };
+    let has_gates = |job: &str| {
+        wait_for("a gate on each node", || {
+            let ps = hpc.sh(&format!("xjob ps {job} --level process")).out;
+            (ps.lines()
+                .filter(|line| {
+                    line.contains("gate ") && !line.contains("sh -c") && !line.contains("srun")
+                })
+                .count()
+                == 2)
+                .then_some(())
+        })
+    };
+
+    let work = "xjob metric set loss $SLURM_PROCID; known storm $((10 + 190 * SLURM_PROCID)) 2; gate go; true";
+    let job = send(
+        "",
+        &format!("srun -n 2 sh -c '{work}'\nsrun -N1 -n1 sh -c 'echo $0; exit 3' 'a b'; echo $?"),
+    );
+    has_gates(&job);
+    hpc.sh(&format!("xjob suspend {job}")).ok();
+    wait_for("all to stop", || {
+        (of_units(&job, "state") == json!([["suspended"], ["suspended"], ["suspended"]]))
+            .then_some(())
+    });
+    hpc.sh(&format!("xjob resume {job} && xjob rule add {job} 'loss > 0'")).ok();
+    hpc.open("go");
+    assert_eq!(hpc.ending(&job), json!(["done", null]));
+    assert!(hpc.read("said").contains("a b\n") && hpc.read("said").ends_with("\n3\n"));
+    assert_eq!(
+        of_units(&job, "step rank exit_code"),
+        json!([[0, 0, 0], [0, 1, 0], [1, 0, 3], [null, null, 0]])
+    );
+    let shown = hpc.show(&job);
+    assert_eq!((&shown["caveats"], &shown["lost_events"]), (&json!([]), &json!(0)));
+    assert_eq!(shown["imbalance"]["cpu_s"]["max_rank"], 1);
+    assert!(shown["totals"]["cpu_s"].as_f64() > Some(0.42), "{}", shown["totals"]);
+    let fired = hpc.sh(&format!("xjob events {job} --json | grep rule_fired")).out;
+    assert_eq!(fired.lines().count(), 1, "{fired}");
+
+    let cancelled = send("", "srun gate never");
+    has_gates(&cancelled);
+    hpc.sh(&format!("xjob cancel {cancelled}")).ok();
+    assert_eq!(hpc.ending(&cancelled)[0], "cancelled");
+    assert_eq!(of_units(&cancelled, "state"), json!([["cancelled"], ["cancelled"], ["cancelled"]]));
+
+    let unfollowed = send("", "/usr/bin/srun true");
+    assert_eq!(hpc.ending(&unfollowed)[0], "done");
+    assert!(hpc.sh(&format!("xjob show {unfollowed}")).out.contains("may be in no total"));
+    hpc.until_cleared();
+}
+
+#[test]
+fn one_poll_serves_all_accounts_that_may_see_each_others_jobs() {
+    for (settings, is_shared) in [("", true), ("PrivateData=jobs", false)] {
+        let Some(slurm) = Slurm::with(settings) else { return };
+        let lab = Lab::new("", 0);
+        let (mut env, at) = (slurm.env(), lab.path("").display().to_string());
+        let squeue = format!("#!/bin/sh\nid -un >> {at}/polls; exec /usr/bin/squeue \"$@\"");
+        std::fs::write(lab.path("squeue"), squeue).unwrap();
+        lab.sh("chmod +x squeue; : > polls; chmod 666 polls").ok();
+        env.insert("PATH".into(), format!("{at}:{}", env["PATH"]));
+        let hpc = Hpc::add(&lab, &flags("slurm", env));
+        let jobs = ["nobody", "daemon"].map(|account| {
+            let user = lab.add(&format!("is-{account}"), &format!("--account hpc={account}"));
+            user.out("xjob submit --cluster hpc --batch-flag=--hold true")
+        });
+        let ids = jobs.each_ref().map(|job| hpc.until_said(job, "JobHeld"));
+        lab.sh(": > polls").ok();
+        wait_for("the polls", || {
+            let polls = hpc.read("polls");
+            let has = |account: &str| {
+                polls.contains(&format!("{account}\n").repeat(if is_shared { 4 } else { 1 }))
+            };
+            let both = ["nobody", "daemon"].map(has);
+            if is_shared { both.contains(&true) } else { both == [true; 2] }.then_some(())
+        });
+        slurm.sh(&format!("scancel {}", ids.join(" "))).ok();
+        assert_eq!(jobs.each_ref().map(|job| hpc.ending(job)[0].take()), ["cancelled"; 2]);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::Apart;
-use crate::world::{Log, World, on_every_log};
+use crate::world::{Log, World, on_every_log, processes};
 
 on_every_log!(a_script_that_runs_once_gets_all_of_its_hosts);
 
@@ -44,6 +44,13 @@ fn the_wrapper_becomes_the_command_or_passes_signals_on_once() {
     let site = site();
     site.out("echo x >x; xjob submit --wait --stage-in x -- cat x");
     assert_eq!(site.last()["totals"]["processes"], 1);
+    site.out("xjob submit --wait --stage-out x --stdout said -- sh -c 'echo >x; sleep 0.3; true'");
+    let job = site.last();
+    let names: Vec<_> = processes(&job).iter().map(|process| process["name"].clone()).collect();
+    assert_eq!(
+        json!([names, job["totals"]["processes"], job["totals"]["threads"]]),
+        json!([["sh", "sleep"], 2, 2])
+    );
     assert_eq!(site.mine("xjob submit --wait --stage-out x -- ./none").code, Some(127));
 
     let script = "trap \"echo got >>signals\" USR1; trap \"cp signals $HOME; kill -SEGV \\$\\$\" USR2; echo >$HOME/up; while :; do sleep 0.05; done";

@@ -11,6 +11,7 @@ use super::{Clerk, LEAST_DOUBT, known};
 use crate::gateway::book::{Consignment, Stage};
 use crate::gateway::folder::SENDING;
 use crate::gateway::line::{Fault, Line, Login};
+use crate::gateway::survey::Statuses;
 use crate::worker::wire::Key;
 
 const POLL_S: f64 = 5.0;
@@ -28,6 +29,7 @@ pub(super) struct Polls {
     last: Option<Instant>,
     changed: Option<Instant>,
     cancelled: BTreeSet<Key>,
+    answer: Option<(Instant, Statuses)>,
 }
 
 impl Polls {
@@ -98,11 +100,16 @@ impl Clerk<'_> {
         if all.is_empty() || self.polls.last.is_some_and(|last| last.elapsed() < pause) {
             return Ok(false);
         }
-        self.polls.last = Some(Instant::now());
+        let before = self.polls.last.replace(Instant::now());
         let line = self.post.line()?;
         let tickets: Vec<_> = all.iter().map(|sent| sent.ticket.clone()).collect();
-        let (mut statuses, mut reports) =
-            (driver.status(&Login(&line, None), &tickets)?, REPORTS_IN_A_POLL);
+        let Some(mut statuses) =
+            self.site.statuses(&line, &tickets, &mut self.polls.answer, pause)?
+        else {
+            self.polls.last = before;
+            return Ok(false);
+        };
+        let mut reports = REPORTS_IN_A_POLL;
         let each =
             |sent: &Sent| self.judge(&line, sent, statuses.remove(&sent.ticket.id), &mut reports);
         let judged: Vec<_> = all.iter().map(each).collect();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use xjob_schemas::{Body, Nanos, Request, SECOND};
+use xjob_schemas::{Body, Nanos, Request, SECOND, UnitId, placed_unit};
 
 use super::Gateway;
 use crate::agent::orders::{Batch, Order};
@@ -49,10 +49,9 @@ impl Gateway {
                 }
             };
             for (&key, it) in all.iter_mut().filter(|(key, _)| job.is_none_or(|job| job == key.0)) {
-                for (_, state) in
-                    it.units.iter_mut().filter(|(other, _)| unit.is_none_or(|unit| unit == **other))
-                {
-                    state.tell(id, request.clone());
+                let is_meant = |own: UnitId| unit.is_none_or(|unit| placed_unit(unit) == own);
+                for (&own, state) in it.units.iter_mut().filter(|(own, _)| is_meant(**own)) {
+                    state.tell(unit.unwrap_or(own), id, request.clone());
                     changed.insert(key);
                 }
             }
