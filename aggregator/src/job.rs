@@ -322,6 +322,11 @@ impl JobState {
         }
     }
 
+    /// The node whose agent or gateway takes requests to the unit.
+    pub fn node_of(&self, unit: UnitId) -> Option<&str> {
+        Some(&self.units.get(&placed_unit(unit)).filter(|_| self.plan.is_some())?.spec.node)
+    }
+
     /// Without the tasks that they have had `srun` start.
     pub fn placed_units(&self) -> impl Iterator<Item = (UnitId, &UnitState)> {
         self.units.range(..FIRST_STEP_UNIT).map(|(&id, unit)| (id, unit))

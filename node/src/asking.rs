@@ -20,7 +20,7 @@ pub fn ask_unit(
     (unit, state): (UnitId, &UnitState),
     request: &Request,
 ) -> Result<Option<Reply>> {
-    let (has_agent, job) = (job.plan.is_some(), job.id);
+    let (agent, job) = (job.node_of(unit), job.id);
     if state.spec.node == location.node() && !location.node().is_empty() {
         let reply = crate::ask(&socket_name(job, unit, state.writer), request)?;
         // The log may know of a right that the kernel does not.
@@ -37,7 +37,7 @@ pub fn ask_unit(
         let here = format!("add this rule on {:?}, where unit {unit} runs", state.spec.node);
         bail!(
             "a webhook's address is kept out of the log, so {}",
-            if has_agent { "give this rule to `submit --on`" } else { &here }
+            if agent.is_some() { "give this rule to `submit --on`" } else { &here }
         );
     }
     let ends = |payload: &[u8]| {
@@ -54,8 +54,8 @@ pub fn ask_unit(
     }
     let (ours, deadline) = (fastrand::u64(..), Instant::now() + PATIENCE);
     let (id, request) = (ours, request.clone());
-    let (to, body) = if has_agent {
-        ((node_id(&state.spec.node), 0), Body::UnitRequested { job, unit, id, request })
+    let (to, body) = if let Some(node) = agent {
+        ((node_id(node), 0), Body::UnitRequested { job, unit, id, request })
     } else {
         ((job, unit), Body::Requested { id, request })
     };

@@ -15,7 +15,7 @@ use crate::child::{Birth, Child, Streams};
 use crate::console::Console;
 use crate::desk::matcher::{Lines, Matcher};
 use crate::desk::{Desk, Unit};
-use crate::gateway::Letterbox;
+use crate::gateway::Kin;
 use crate::journal::Journal;
 use crate::limits::Limits;
 use crate::outlet::Outlet;
@@ -84,8 +84,10 @@ pub(crate) struct Berth {
     pub node: String,
     pub attempt: u32,
     pub task: Option<u32>,
-    /// Slurm's number for the step that it is a task of, and where its requests are.
-    pub step: Option<(u32, Letterbox)>,
+    /// Slurm's number for the step that it is a task of.
+    pub step: Option<u32>,
+    /// Of such a task, and of its script.
+    pub kin: Option<Kin>,
     /// It shares its rules with any other units of the job; and it runs those of job scope.
     pub shared: bool,
     pub leads: bool,
@@ -124,6 +126,7 @@ impl Run {
             owner: Some(owner),
             has_agent: false,
             step: None,
+            kin: None,
             wrapper: Vec::new(),
             node: location.node().into(),
             attempt: 1,
@@ -269,7 +272,7 @@ impl Run {
             attempt: berth.attempt,
             rank,
             task: berth.task,
-            step: berth.step.as_ref().map(|(number, _)| *number),
+            step: berth.step,
             command,
             directory: std::fs::read_link(format!("/proc/{pid}/cwd"))
                 .ok()
@@ -304,7 +307,7 @@ impl Run {
             collector.note_own_peak();
         }
         console.iter_mut().for_each(|console| console.listen(location, name));
-        berth.step.into_iter().for_each(|(_, letterbox)| letterbox.deliver(unit, desk.postman()));
+        berth.kin.into_iter().for_each(|kin| kin.listen(desk.postman()));
 
         let parts = Parts {
             clock,

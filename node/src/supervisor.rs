@@ -221,6 +221,7 @@ impl<'a> Supervisor<'a> {
             return;
         }
         self.set_suspended(now, false);
+        self.parts.desk.evict_steps(signal, grace);
         let ends = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP].contains(&signal);
         if ends || self.afterwards.is_some() {
             self.parts.collector.signal_all(signal, false);
@@ -310,6 +311,7 @@ impl<'a> Supervisor<'a> {
                 crate::warn(format_args!("killing what the command left behind: {alive} in all"));
             }
             if signal == Signal::SIGTERM {
+                self.parts.desk.evict_steps(libc::SIGTERM, CANCEL_GRACE);
                 self.hang_up(now);
             }
             // A stopped process acts on SIGTERM only once it goes on.
@@ -370,6 +372,9 @@ impl<'a> Supervisor<'a> {
             Ok(Signal::SIGCONT) => self.stop_signal = None,
             _ => {}
         }
+        // Slurm is ending the step, so its script need not.
+        self.cancelled |=
+            asks_to_end(signal) && self.parts.desk.kin.as_ref().is_some_and(|kin| !kin.is_script());
         match &mut self.afterwards {
             // An adopted process is someone else's: our signals are only about the watching.
             _ if self.parts.child.is_adopted() => {

@@ -199,8 +199,8 @@ impl Guard {
             Body::Requested { request, .. } => self.admit_request(id, request).map(drop),
             Body::UnitRequested { job, unit, request, .. } => {
                 let job = self.admit_request(*job, request)?;
-                match job.units.get(unit).filter(|_| job.plan.is_some()) {
-                    Some(unit) if node_id(&unit.spec.node) == id && message.unit == 0 => Ok(()),
+                match job.node_of(*unit) {
+                    Some(node) if node_id(node) == id && message.unit == 0 => Ok(()),
                     _ => forbidden("a request goes to the node of its unit"),
                 }
             }

@@ -140,11 +140,14 @@ fn unit_table(units: &[&UnitView], is_array: bool) -> Table {
         ">PEAK",
         ">PROCESSES",
     ]);
-    for UnitView { unit, rank, task, attempt, node, outcome, .. } in units {
+    for UnitView { unit, rank, task, step, attempt, node, outcome, .. } in units {
         let total = |metric| outcome.usage.totals.get(metric);
         table.row([
             unit.to_string(),
-            maybe(task.or(*rank)),
+            match step {
+                Some(step) => format!("{} in step {step}", maybe(task.or(*rank))),
+                None => maybe(task.or(*rank)),
+            },
             attempt.to_string(),
             node.clone(),
             summary::state(outcome),

@@ -10,6 +10,9 @@ use crate::sources::Lineage;
 use crate::tree::ROOT;
 use crate::wait::{self, News};
 
+/// The kernel counts resident pages roughly, so two readings of one peak differ.
+const PEAK_ERROR: i64 = 2 << 20;
+
 impl Collector {
     /// False if no child had news.
     pub(super) fn wait_once(&mut self) -> bool {
@@ -100,7 +103,7 @@ impl Collector {
         }
         let wrapper = process.as_ref().filter(|process| process.is_hidden);
         let own_peak = wrapper.and_then(|wrapper| wrapper.series.values.get(Metric::PEAK_MEMORY));
-        let floor = self.inherited_peak.max(own_peak.unwrap_or(0));
+        let floor = self.inherited_peak.max(own_peak.map_or(0, |peak| peak + PEAK_ERROR));
         usage.retain(|metric, value| metric != Metric::PEAK_MEMORY || value > floor);
         if let Some(process) = process.filter(|process| {
             process.record.id == ROOT && stat.is_some_and(|stat| stat.cminflt == 0)

@@ -85,9 +85,10 @@ pub struct Collector {
     notices: Vec<Notice>,
 }
 
-fn starts_far_tasks(process: &ProcessRecord) -> bool {
-    TASK_STARTERS.contains(&process.name.as_str())
-        && process.command.iter().flatten().all(|word| word != TASK_SUPERVISOR)
+/// Whether its tasks are followed, if it starts any.
+fn follows_tasks(process: &ProcessRecord) -> Option<bool> {
+    let is_followed = || process.command.iter().flatten().any(|word| word == TASK_SUPERVISOR);
+    TASK_STARTERS.contains(&process.name.as_str()).then(is_followed)
 }
 
 impl Collector {
@@ -324,7 +325,7 @@ impl Collector {
         // A young one may be about to become one that has its tasks followed.
         let old = self.tree.alive().map(|it| &it.record).filter(|it| it.started < heard - LINGER);
         let ended = readings.iter().flat_map(|it| &it.processes).filter(|it| it.ended.is_some());
-        if old.chain(ended).any(starts_far_tasks) {
+        if old.chain(ended).any(|process| follows_tasks(process) == Some(false)) {
             self.caveat(FAR_TASKS);
         }
         readings
@@ -352,9 +353,14 @@ impl Collector {
         let in_group = |process: &Process| {
             getpgid(Some(nix::unistd::Pid::from_raw(process.record.pid as i32))) == Ok(getpgrp())
         };
+        // Its tasks have the signal from their own supervisors.
+        let is_spared = |process: &Process| {
+            follows_tasks(&process.record) == Some(true)
+                && ![libc::SIGKILL, libc::SIGSTOP, libc::SIGCONT].contains(&signal)
+        };
         self.tree
             .alive()
-            .filter(|process| !(group_has_it && in_group(process)))
+            .filter(|process| !(group_has_it && in_group(process) || is_spared(process)))
             .for_each(|process| self.signal(process, signal));
     }
 

@@ -107,6 +107,7 @@ impl Blobs {
                 recipe,
                 pass: pass.clone(),
                 variables: Vec::new(),
+                steps: None,
             }));
         }
         Ok(starts)

@@ -27,6 +27,7 @@ use xjob_schemas::{
 };
 use xjob_store::{Location, SpoolName};
 
+use crate::gateway::Kin;
 use crate::journal::Journal;
 use crate::run::Berth;
 use crate::{Inherited, Run};
@@ -76,6 +77,8 @@ pub(crate) struct Desk {
     inbox: Option<Nanos>,
     /// The job may have other units.
     shared: bool,
+    /// Those that it reaches without the log.
+    pub kin: Option<Kin>,
     /// It leads such a job, and has yet to follow the others' values.
     deaf: bool,
     first_unit: UnitId,
@@ -119,6 +122,7 @@ impl Desk {
             watch,
             name,
             shared: berth.shared,
+            kin: berth.kin.clone(),
             deaf: berth.shared && berth.leads,
             first_unit: berth.first_unit,
             heir: None,
@@ -156,6 +160,14 @@ impl Desk {
 
     pub(crate) fn postman(&self) -> Postman {
         self.mailbox.postman()
+    }
+
+    /// Has the tasks of a script's steps end as it does. Their `srun` would kill them with no warning.
+    pub(crate) fn evict_steps(&self, signal: i32, grace: Nanos) {
+        if let Some(kin) = self.kin.clone().filter(Kin::is_script) {
+            let tell = move || kin.tell("end", &Request::Evict { signal, grace });
+            let _ = std::thread::Builder::new().spawn(tell);
+        }
     }
 
     /// Arms the rules that the unit starts with.
@@ -323,7 +335,15 @@ impl Desk {
         } else {
             "the unit had ended".into()
         };
-        if !self.shared {
+        if let Some(kin) = self.kin.clone() {
+            // Ranks tend to meet a rule together.
+            let matter = format!("{} {} {}", firing.rule_id, firing.number, time / relay::TOGETHER);
+            let tell = move || match kin.tell(&matter, &request) {
+                Ok(()) => Ok(format!("{done}; told the script's other units")),
+                Err(error) => Err(format!("{done}; but of the other units: {error}")),
+            };
+            return self.actions.on_a_thread(time, firing, tell).err().map(Err);
+        } else if !self.shared {
             return Some(Ok(done));
         }
         unit.journal.commit(time);

@@ -60,9 +60,11 @@ impl Desk {
                 self.orders.push(Order::SignalProcess { signal, process });
             }
             Request::Signal { signal, all, fired } => {
+                let delay =
+                    self.kin.as_ref().map_or(0, |_| crate::gateway::Kin::DELAY.as_nanos() as i64);
                 let last = fired.as_ref().and_then(|(rule, _)| self.signalled.get(rule));
                 if !last.zip(fired.as_ref()).is_some_and(|(&(time, by), (_, from))| {
-                    by != *from && now - time < relay::TOGETHER
+                    by != *from && now - time < relay::TOGETHER + delay
                 }) {
                     self.signalled.extend(fired.map(|(rule, from)| (rule, (now, from))));
                     self.orders.push(Order::Signal { signal, all });

@@ -63,7 +63,7 @@ impl Paper {
 pub(super) type Letter = (UnitId, Option<u64>, Request);
 
 /// Reads the requests to a unit and to the tasks of its steps.
-pub(crate) struct Letterbox {
+pub(super) struct Letterbox {
     path: PathBuf,
     offset: u64,
     ids: HashSet<u64>,

@@ -28,8 +28,8 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 pub use carrier::carry;
 pub use envoy::represent;
-pub(crate) use folder::Letterbox;
 pub use serving::{GatewayOptions, is_running, serve};
+pub(crate) use steps::Kin;
 pub use steps::{run_task, start_step};
 
 const LINE_CHARS: usize = 700;

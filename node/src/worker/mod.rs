@@ -24,6 +24,7 @@ use xjob_expr::{Action, Rule};
 use xjob_schemas::{Body, Bytes, Environment, Recipe, Staging, Terms, WriterId};
 use xjob_store::{Location, Login, Mask, Spool};
 
+use crate::gateway::Kin;
 use crate::limits::Limits;
 use crate::outlet::Outlet;
 use crate::program::Unrunnable;
@@ -147,7 +148,7 @@ impl Worker {
 
     /// Whether processes were left behind. An error means that the command was not started.
     fn run(&mut self, start: Start, inherited: &Inherited) -> Result<bool> {
-        let Start { job, attempt, slot, terms, line, recipe, pass, variables } = start;
+        let Start { job, attempt, slot, terms, line, recipe, pass, variables, steps } = start;
         let Terms { time_limit, ranks, memory_limit_bytes, first_unit, rules, prepare, .. } = terms;
         recipe.into_iter().for_each(|recipe| self.adopt(recipe, pass.as_deref()));
         let blobs = self.recipe.clone();
@@ -210,6 +211,7 @@ impl Worker {
             owner: None,
             has_agent: true,
             step: None,
+            kin: steps.map(|folder| Kin { folder, unit: attempt.unit }),
             wrapper: stage
                 .iter()
                 .flat_map(staging::Stage::wrapper)

@@ -42,6 +42,9 @@ pub(crate) struct Start {
     /// What the node adds to its environment.
     #[serde(default)]
     pub variables: Vec<(String, String)>,
+    /// The batch job's folder, if it is a script whose steps are followed.
+    #[serde(default)]
+    pub steps: Option<std::path::PathBuf>,
 }
 
 /// Who a job runs as, and how it and its supervisor reach the log.

@@ -126,11 +126,27 @@ fn the_tasks_that_a_script_starts_with_srun_are_its_units() {
     let fired = hpc.sh(&format!("xjob events {job} --json | grep rule_fired")).out;
     assert_eq!(fired.lines().count(), 1, "{fired}");
 
-    let cancelled = send("", "srun gate never");
+    let saver = "#!/bin/sh\ntrap 'echo usr1 >> heard' USR1; trap 'sleep 1; echo saved >> heard; exit' TERM\n\
+        while :; do gate never & wait; done";
+    std::fs::write(hpc.path("saver"), saver).unwrap();
+    hpc.sh("chmod +x saver").ok();
+    let cancelled =
+        send("--on 'loss > 0 => signal USR1'", "trap : USR1; srun saver & while :; do wait; done");
     has_gates(&cancelled);
+    assert_eq!(of_units(&cancelled, "node"), json!([["hpc"], ["n1"], ["n2"]]));
+    hpc.sh(&format!("xjob metric set --job {cancelled} --unit 1000000001 loss 1")).ok();
+    hpc.sorted("heard", 2);
+    hpc.sh(&format!("xjob signal {cancelled} USR1")).ok();
+    hpc.sorted("heard", 4);
     hpc.sh(&format!("xjob cancel {cancelled}")).ok();
     assert_eq!(hpc.ending(&cancelled)[0], "cancelled");
+    assert_eq!(hpc.read("heard"), "usr1\n".repeat(4) + &"saved\n".repeat(2));
     assert_eq!(of_units(&cancelled, "state"), json!([["cancelled"], ["cancelled"], ["cancelled"]]));
+
+    let left = send("", "srun gate never & gate leave");
+    wait_for("its tasks", || (list(&hpc.show(&left)["units"]).len() == 3).then_some(()));
+    hpc.open("leave");
+    assert_eq!(hpc.ending(&left)[0], "done");
 
     let unfollowed = send("", "/usr/bin/srun true");
     assert_eq!(hpc.ending(&unfollowed)[0], "done");

@@ -4,6 +4,7 @@
 //! takes a seat in the batch job's folder and spools there, and the script's carrier gathers the spools.
 
 mod gather;
+mod kin;
 mod options;
 mod task;
 
@@ -21,6 +22,7 @@ use xjob_schemas::{Dialect, step_units};
 use xjob_store::SharedFolder;
 
 pub(super) use gather::Gatherer;
+pub(crate) use kin::Kin;
 pub use task::run_task;
 
 use super::folder::{self, MANIFEST, Manifest, Paper};
@@ -51,6 +53,8 @@ pub(super) fn prepare(start: &mut Start, manifest: &Manifest, folder: &Path) -> 
         .ok()?;
     std::fs::set_permissions(&srun, PermissionsExt::from_mode(0o700)).ok()?;
     path.0 = [&first.into_vec()[..], b":", &path.0].concat();
+    // A batch job ends with its script.
+    (recipe.kill_leftovers, start.steps) = (true, Some(folder.into()));
     Some(Gatherer::new(seats(folder), start.job))
 }
 
@@ -79,7 +83,10 @@ pub fn start_step(
         let own = crate::local::own_program().get_program().into();
         let first =
             [own, TASK_SUPERVISOR.into(), folder.into(), taken.to_string().into(), "--".into()];
+        let mut name = OsString::from("--job-name=");
+        name.push(Path::new(&words[at]).file_name().unwrap_or_default());
         words.splice(at..at, first);
+        words.insert(0, name);
     }
     anyhow::Error::from(inherited.exec(Command::new(&srun).arg0("srun").args(words)))
         .context(format!("cannot run {}", srun.display()))

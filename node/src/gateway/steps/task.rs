@@ -3,22 +3,16 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use xjob_schemas::{Request, UnitId, placed_unit, step_units};
+use xjob_schemas::step_units;
 use xjob_store::{Location, SharedSpool};
 
-use super::{seats, starter};
-use crate::desk::{Mail, Postman};
-use crate::gateway::folder::{self, Letterbox, MANIFEST, Manifest};
+use super::{Kin, seats, starter};
 use crate::limits::Limits;
 use crate::run::Berth;
 use crate::seat::Seat;
 use crate::{Finished, Inherited, LeftoverPolicy, Run};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LAST_PAUSE: Duration = Duration::from_secs(1);
 
 fn number(name: &str) -> Result<u32> {
     let number = std::env::var(name).ok().and_then(|text| text.parse().ok());
@@ -29,9 +23,14 @@ fn number(name: &str) -> Result<u32> {
 pub fn run_task(
     folder: PathBuf,
     taken: u32,
-    command: Vec<OsString>,
+    mut command: Vec<OsString>,
     inherited: &Inherited,
 ) -> Result<Finished> {
+    // After the path, Slurm looks in the working folder.
+    let here = Path::new(".").join(&command[0]);
+    if crate::program::check(&command[0]).is_err() && here.is_file() {
+        command[0] = here.into();
+    }
     match seat(&folder, taken, command.clone()) {
         Ok((run, berth, spool, location)) => {
             run.stand_alone(berth, Some(spool), &location, inherited)
@@ -77,43 +76,21 @@ fn seat(
         owner: None,
         has_agent: false,
         wrapper: Vec::new(),
-        node: folder::load::<Manifest>(&folder.join(MANIFEST))?.cluster,
+        node: location.node().into(),
         attempt: start.attempt.number,
         task: recipe.array.as_ref().and_then(|array| array.of(start.attempt.rank)),
-        step: Some((step, Letterbox::new(folder, script))),
+        step: Some(step),
+        kin: Some(Kin { folder: folder.into(), unit }),
         shared: recipe.array.is_none(),
         leads: false,
         first_unit: start.terms.first_unit,
         soft_limits: Vec::new(),
-        variables: Vec::new(),
+        variables: [("XJOB_RANK", rank), ("XJOB_RANKS", size)]
+            .map(|(name, number)| (name.into(), number.to_string().into()))
+            .into(),
         output_bytes: None,
         terminal: None,
         limits: Limits::default(),
     };
     Ok((run, berth, seats.writer(job, unit, 0).context("its spool is gone")?, location))
-}
-
-impl Letterbox {
-    /// A task starts with the rules that its script has been given since, and is suspended along with it.
-    pub(crate) fn deliver(mut self, own: UnitId, postman: Postman) {
-        let deliver = move || {
-            let (mut is_past, mut asked) = (true, Instant::now());
-            loop {
-                for (to, id, request) in self.take() {
-                    let is_shared = match request {
-                        Request::AddRule { .. } | Request::RemoveRule { .. } => is_past,
-                        Request::Suspend {} | Request::Resume {} => !is_past,
-                        _ => false,
-                    };
-                    if to == own || is_shared && to == placed_unit(own) {
-                        postman.post(Mail::Request(id.filter(|_| to == own), request));
-                    }
-                    asked = Instant::now();
-                }
-                is_past = false;
-                std::thread::sleep((asked.elapsed() / 10).clamp(FIRST_PAUSE, LAST_PAUSE));
-            }
-        };
-        let _ = std::thread::Builder::new().name("letterbox".into()).spawn(deliver);
-    }
 }
