@@ -21,8 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import nats
-from harness import cpu_seconds, free_port, nats_server, resident_mib, running, spread, until_ok
-from runners import output
+from harness import cpu_seconds, free_port, nats_server, output, resident_mib, running, spread, until_ok
 from xjob.client import Server
 
 SECONDS = int(os.environ.get("BENCH_SECONDS", "5"))

@@ -6,12 +6,15 @@ import shutil
 import socket
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 NOBODY = 65534
+# How many times its usual size each workload is.
+SCALE = int(os.environ.get("XJOB_BENCH_SCALE", "1"))
 
 
 def identities() -> dict[str, str]:
@@ -34,6 +37,10 @@ def seconds(command: str) -> float:
     _, status = os.waitpid(os.posix_spawn(program, words, environment, file_actions=silence), 0)
     assert status == 0, command
     return time.perf_counter() - began
+
+
+def output(command: str) -> str:
+    return subprocess.check_output(shlex.split(command), text=True, stderr=subprocess.DEVNULL).strip()
 
 
 def in_turns(rounds: int, commands: Mapping[str, str], measure: Callable[[str], float]) -> dict[str, list[float]]:
@@ -63,14 +70,14 @@ def report(title: str, results: Mapping[str, Sequence[float]], scale: float = 1)
 
 
 @contextmanager
-def running(command: str) -> Iterator[subprocess.Popen[bytes]]:
+def running(command: str, signal: int = 15) -> Iterator[subprocess.Popen[bytes]]:
     """The command and all that it starts, in a process group that is killed afterwards."""
     with open("background.log", "ab") as log:
         process = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL, stderr=log, process_group=0)
     try:
         yield process
     finally:
-        os.killpg(process.pid, 15)
+        os.killpg(process.pid, signal)
         process.wait()
 
 
@@ -88,12 +95,22 @@ def free_port() -> int:
 
 
 @contextmanager
+def nats_process(shards: int = 1) -> Iterator[tuple[str, int]]:
+    """Gives its URL and its pid."""
+    port = free_port()
+    with (
+        tempfile.TemporaryDirectory(dir=".") as store,
+        running(f"nats-server --jetstream --addr 127.0.0.1 --port {port} --store_dir {store}") as server,
+    ):
+        until_ok(f"env XJOB_SHARDS={shards} XJOB_URL=nats://127.0.0.1:{port} xjob doctor")
+        yield f"nats://127.0.0.1:{port}", server.pid
+
+
+@contextmanager
 def nats_server() -> Iterator[str]:
     """Gives its URL."""
-    port = free_port()
-    with running(f"nats-server --jetstream --addr 127.0.0.1 --port {port} --store_dir nats-{port}"):
-        until_ok(f"env XJOB_URL=nats://127.0.0.1:{port} xjob doctor")
-        yield f"nats://127.0.0.1:{port}"
+    with nats_process() as (url, _):
+        yield url
 
 
 def cpu_seconds(pid: int) -> float:

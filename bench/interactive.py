@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import in_turns, nats_server, report, running, spread, until_ok
-from runners import output
+from harness import in_turns, nats_server, output, report, running, spread, until_ok
 
 SPIN = "sh -c 'while :; do :; done'"
 

@@ -2,19 +2,16 @@
 
 import json
 import os
-import random
-import sqlite3
 import time
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from unittest.mock import patch
 
-from harness import in_turns, nats_server, report, resident_mib, running, seconds, spread
-from runners import output, runners, xjob_commands
+from harness import SCALE, in_turns, nats_server, output, report, resident_mib, running, seconds, spread
+from runners import runners
 
-TASKS, OLD_JOBS = 10_000, 100_000
-ID_DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
+TASKS, NODES = 10_000 * SCALE, 100 * SCALE
 
 
 def submit() -> None:
@@ -25,7 +22,7 @@ def submit() -> None:
     with runners(TASKS) as found:
         ones = {name: runner.one for name, runner in found.items()}
         report("Submitting `true` and waiting, 0.2 s apart, ms", in_turns(20, ones, after_a_pause), 1000)
-        back_to_back = {name: [seconds(command) for _ in range(100)] for name, command in ones.items()}
+        back_to_back = {name: [seconds(command) for _ in range(NODES)] for name, command in ones.items()}
         report("The same back to back, ms", back_to_back, 1000)
         statuses = {name: runner.status for name, runner in found.items()}
         report("One job's status, ms", in_turns(100, statuses, seconds), 1000)
@@ -36,32 +33,7 @@ def array() -> None:
     with runners(TASKS) as found:
         arrays = {name: runner.array for name, runner in found.items() if runner.array}
         commands = {"xargs -P2": "xargs --arg-file numbers -n1 -P2 true", **arrays}
-        report("An array of 10,000 `true`, tasks a second", in_turns(3, commands, lambda one: TASKS / seconds(one)))
-
-
-def copy_job(home: str, job: str) -> None:
-    """Gives the embedded log the events of a job that has run, again and again under new ids."""
-    bits = sum(ID_DIGITS.index(digit) << 5 * place for place, digit in enumerate(reversed(job)))
-    with sqlite3.connect(next(Path(home).glob("*/log.db"))) as log:
-        rows = log.execute("SELECT unit, topic, stored, payload FROM events WHERE job = ?", [bits]).fetchall()
-        for _ in range(OLD_JOBS):
-            bits = random.getrandbits(60)
-            name = "".join(ID_DIGITS[bits >> shift & 31] for shift in range(55, -1, -5)).encode()
-            copies = [(bits, *row, payload.replace(job.encode(), name)) for *row, payload in rows]
-            log.executemany("INSERT INTO events (job, unit, topic, stored, payload) VALUES (?, ?, ?, ?, ?)", copies)
-
-
-def history() -> None:
-    homes = {"no old jobs": Path.cwd() / "new", f"{OLD_JOBS:,} old jobs": Path.cwd() / "old"}
-    copy_job("old", xjob_commands(f"env XJOB_HOME={Path.cwd()}/old", 1).status.split()[-1])
-    assert len(json.loads(output("env XJOB_HOME=old xjob ps --all --json"))) == OLD_JOBS + 1
-    found = {name: xjob_commands(f"env XJOB_HOME={home}", 1) for name, home in homes.items()}
-    for title, commands in [
-        ("Status by id", {name: runner.status for name, runner in found.items()}),
-        ("Status of `last`", {name: f"env XJOB_HOME={home} xjob status last" for name, home in homes.items()}),
-        ("Submitting `true` and waiting", {name: runner.one for name, runner in found.items()}),
-    ]:
-        report(f"{title}, ms", in_turns(100, commands, seconds), 1000)
+        report(f"An array of {TASKS:,} `true`, tasks a second", in_turns(3, commands, lambda one: TASKS / seconds(one)))
 
 
 def start_all(units: int) -> tuple[str, float]:
@@ -79,9 +51,9 @@ def nodes() -> None:
         agents = [
             stack.enter_context(running(f"xjob agent --allow-root --cpus 1 --name n{number}")) for number in range(100)
         ]
-        output("xjob nodes --wait 100")
-        print("\n100 agents on JetStream: a job's start, s; and `ps` of its processes 5 s later, ms")
-        for units in (1, 25, 50, 100):
+        output(f"xjob nodes --wait {NODES}")
+        print(f"\n{NODES} agents on JetStream: a job's start, s; and `ps` of its processes 5 s later, ms")
+        for units in (NODES // 10, NODES):
             starts, views = [], []
             for _ in range(3):
                 job, took = start_all(units)

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import free_port, running, spread, until_ok
-from runners import output
+from harness import free_port, output, running, spread, until_ok
 
 TASKS = int(os.environ.get("PILOT_TASKS", "1000"))
 CPUS = len(os.sched_getaffinity(0))

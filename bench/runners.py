@@ -1,10 +1,8 @@
 """Starts each job runner with two slots, and says how to drive it."""
 
 import os
-import shlex
 import shutil
 import socket
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import free_port, nats_server, running, until_ok
+from harness import free_port, nats_server, output, running, until_ok
 
 
 @dataclass
@@ -22,10 +20,6 @@ class Runner:
     one: str
     status: str
     array: str | None = None
-
-
-def output(command: str) -> str:
-    return subprocess.check_output(shlex.split(command), text=True, stderr=subprocess.DEVNULL).strip()
 
 
 def xjob_commands(prefix: str, tasks: int) -> Runner:

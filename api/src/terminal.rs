@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use xjob_aggregator::{JobState, Reason, State};
 use xjob_node::now;
 use xjob_schemas::{
-    Ask, Body, JobId, Message, Pipe, Recipe, Stream, TERMINAL_RECENT_BYTES, Terminal,
+    Ask, Body, Filter, JobId, Message, Pipe, Recipe, Stream, TERMINAL_RECENT_BYTES, Terminal,
     TerminalInput, TerminalNotice, TerminalSize, UnitId,
 };
 use xjob_store::Position;
@@ -191,7 +191,13 @@ impl Session {
         screen: Arc<dyn Screen>,
     ) -> Result<Parting> {
         let (job, is_new) = (target.job(), matches!(target, Target::New(_)));
-        let after = if is_new { Position::START } else { service.log().head(Stream::Output)?.last };
+        let past = Vec::from_iter((!is_new).then(|| Filter::job(Stream::Output, job)));
+        let after = service
+            .log()
+            .newest(&past)?
+            .pop()
+            .flatten()
+            .map_or(Position::START, |last| last.position);
         let _ = self.keys.0.send(Event::Shown(after, Vec::new()));
         let couriers = Couriers::start(service, target, after, screen.clone(), &self.keys.0)?;
         let (mut line, mut is_waiting) = (Line::new(target, &couriers), is_new);

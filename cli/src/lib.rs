@@ -27,7 +27,7 @@ const BROKEN_PIPE: i32 = 128 + libc::SIGPIPE;
 /// Returns the exit code.
 pub fn main() -> i32 {
     let inherited = Inherited::take_over();
-    // Otherwise the HTTP client picks another, whose first random number takes tens of milliseconds.
+    // The HTTP client has none of its own.
     let _ = std::sync::Arc::unwrap_or_clone(xjob_store::secret::tls_provider()).install_default();
     let is_run = passes_on_exit_code();
     let command = match Cli::try_parse().and_then(Cli::checked) {

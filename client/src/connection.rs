@@ -76,7 +76,8 @@ pub fn host_authorities() -> RootCerts {
 }
 
 fn tls(is_used: bool, fragment: &str, identity: Option<&str>) -> Result<TlsConfig, &'static str> {
-    let mut config = TlsConfig::builder();
+    let provider = rustls::crypto::ring::default_provider().into();
+    let mut config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
     if let Some(authority) = fragment.strip_prefix("ca=") {
         let der = URL_SAFE_NO_PAD.decode(authority).map_err(|_| "what follows #ca= is damaged")?;
         config =

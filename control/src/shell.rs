@@ -68,11 +68,17 @@ pub fn manage(location: &Location, options: Options, local: bool) -> Result<()> 
 
 impl Shell<'_> {
     fn serve(&mut self, log: &dyn Log, outage: &mut Outage) -> xjob_store::Result<()> {
-        let (samples, head) = (Filter::stream(Stream::Samples), log.head(Stream::Samples)?.last);
-        let mut beats = [
-            log.read(samples.about(Topic::Node), head)?,
-            log.read(samples.about(Topic::Files), head)?,
-        ];
+        let mut beats = Vec::new();
+        for (shard, end) in (0..).zip(log.ends(Stream::Samples)?) {
+            for topic in [Topic::Node, Topic::Files] {
+                beats.push(
+                    log.read(
+                        Filter { shard, ..Filter::stream(Stream::Samples).about(topic) },
+                        end,
+                    )?,
+                );
+            }
+        }
         self.replica.catch_up(log)?;
         self.manager.forget_scores();
         self.replica.brief(log, &mut self.manager, self.clock.now())?;

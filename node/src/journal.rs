@@ -8,7 +8,7 @@ use crate::outlet::Outlet;
 
 /// A checkpoint is written when the samples since the last are this many times its size, and at
 /// least this large. That bounds both what a status query reads and what checkpoints add.
-const CHECKPOINT_RATIO: usize = 4;
+const CHECKPOINT_RATIO: usize = 8;
 const CHECKPOINT_AFTER_BYTES: usize = 4 << 10;
 
 pub(crate) struct Journal {
@@ -66,13 +66,15 @@ impl Journal {
     }
 
     pub(crate) fn write_readings(&mut self, time: Nanos, readings: Vec<Readings>) {
-        for readings in readings {
+        for mut readings in readings {
+            readings.samples.0.iter_mut().for_each(|row| row.values.round_times());
             self.write(time, Body::ProcessSamples(readings));
         }
     }
 
     /// With the CPU time of the sample before, so that the last message alone gives a rate.
-    pub(crate) fn write_totals(&mut self, time: Nanos, values: Values) {
+    pub(crate) fn write_totals(&mut self, time: Nanos, mut values: Values) {
+        values.round_times();
         let before = self.totals.0.pop().map(|mut row| {
             row.values.retain(|metric, _| metric == Metric::CPU);
             row

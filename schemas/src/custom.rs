@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use crate::samples::{differences, sums};
-use crate::{Nanos, TaskId};
+use crate::{Nanos, Series, TaskId};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
@@ -81,27 +80,6 @@ pub struct Pushed {
     /// How many more values were not taken, by cause.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub refused: BTreeMap<String, u64>,
-}
-
-/// Values of one metric and one process, in time order. A counter's are its sums so far.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Series {
-    /// An index in the message's definitions.
-    pub metric: usize,
-    /// 0, with no pid, above process scope.
-    pub process: TaskId,
-    pub pid: Option<u32>,
-    #[serde(serialize_with = "write_times", deserialize_with = "read_times")]
-    pub times: Vec<Nanos>,
-    pub values: Vec<Value>,
-}
-
-fn write_times<S: Serializer>(times: &[Nanos], out: S) -> Result<S::Ok, S::Error> {
-    differences(times.iter().copied()).serialize(out)
-}
-
-fn read_times<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Nanos>, D::Error> {
-    Ok(sums(Vec::deserialize(input)?).collect())
 }
 
 /// A named span of one thread's time, written when it is over.

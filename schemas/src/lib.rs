@@ -5,6 +5,7 @@
 mod access;
 mod batch;
 mod cluster;
+mod columns;
 mod control;
 mod custom;
 mod event;
@@ -19,6 +20,7 @@ mod request;
 mod reservation;
 mod samples;
 mod script;
+mod series;
 mod staging;
 mod subject;
 mod terminal;
@@ -31,9 +33,7 @@ pub use control::{
     Manner, NodeJoined, NodeReport, Obstacle, Otherwise, Part, Placement, Rank, ServiceLevel, Slot,
     Terms, Update, Verb, When, node_id,
 };
-pub use custom::{
-    Current, Definition, Distribution, MetricType, Pushed, Region, Scope, Series, Value,
-};
+pub use custom::{Current, Definition, Distribution, MetricType, Pushed, Region, Scope, Value};
 pub use event::{
     CgroupReport, Exit, JobCreated, Leftover, Limit, Pipe, Program, Tracking, UnitEnded,
     UnitStarted,
@@ -57,8 +57,9 @@ pub use reservation::{
 };
 pub use samples::{Row, Samples};
 pub use script::*;
+pub use series::Series;
 pub use staging::*;
-pub use subject::{Filter, SHARD, Stream, Subject, Topic};
+pub use subject::{Filter, Stream, Subject, Topic};
 pub use terminal::*;
 
 /// Nanoseconds: a duration, or a time since the Unix epoch.

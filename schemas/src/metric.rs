@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::seconds;
 
@@ -65,6 +65,29 @@ macro_rules! metrics {
                 measure: Measure::$measure,
                 meaning: $meaning,
             }),*];
+
+            /// `None` for a number that a later version assigned.
+            #[inline]
+            pub fn info(self) -> Option<&'static MetricInfo> {
+                match self.0 {
+                    $($number => Some(&MetricInfo {
+                        metric: Self($number),
+                        name: $name,
+                        kind: Kind::$kind,
+                        measure: Measure::$measure,
+                        meaning: $meaning,
+                    }),)*
+                    _ => None,
+                }
+            }
+
+            #[inline]
+            pub fn kind(self) -> Option<Kind> {
+                match self.0 {
+                    $($number => Some(Kind::$kind),)*
+                    _ => None,
+                }
+            }
         }
     };
 }
@@ -114,16 +137,6 @@ metrics! {
 }
 
 impl Metric {
-    /// `None` for a number that a later version assigned.
-    pub fn info(self) -> Option<&'static MetricInfo> {
-        let index = Self::ALL.binary_search_by_key(&self, |info| info.metric).ok()?;
-        Some(&Self::ALL[index])
-    }
-
-    pub fn kind(self) -> Option<Kind> {
-        self.info().map(|info| info.kind)
-    }
-
     /// Whether this describes the whole machine, not the job.
     pub fn is_node(self) -> bool {
         (64..96).contains(&self.0)
@@ -135,11 +148,23 @@ impl Metric {
 }
 
 /// At most one value of each metric. What is unknown is absent, never zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "BTreeMap<Metric, i64>", from = "BTreeMap<Metric, i64>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Values(Vec<(Metric, i64)>);
 
 impl Values {
+    pub(crate) fn with_capacity(count: usize) -> Self {
+        Self(Vec::with_capacity(count))
+    }
+
+    /// Times in whole microseconds. Below that they are noise, which would cost a byte each to store.
+    pub fn round_times(&mut self) {
+        for (metric, value) in &mut self.0 {
+            if metric.info().is_some_and(|info| info.measure == Measure::Time) {
+                *value -= *value % 1000;
+            }
+        }
+    }
+
     pub fn get(&self, metric: Metric) -> Option<i64> {
         self.find(metric).ok().map(|index| self.0[index].1)
     }
@@ -185,18 +210,27 @@ impl Values {
     }
 
     /// In order of metric.
-    pub fn iter(&self) -> impl Iterator<Item = (Metric, i64)> + '_ {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Metric, i64)> + '_ {
         self.0.iter().copied()
     }
 
     fn find(&self, metric: Metric) -> Result<usize, usize> {
-        self.0.binary_search_by_key(&metric, |&(metric, _)| metric)
+        match self.0.last() {
+            Some(&(last, _)) if metric <= last => {
+                self.0.binary_search_by_key(&metric, |&(metric, _)| metric)
+            }
+            _ => Err(self.0.len()),
+        }
     }
 
     fn combine(&mut self, metric: Metric, value: i64, with: impl Fn(i64, i64) -> i64) {
         match self.find(metric) {
             Ok(index) => self.0[index].1 = with(self.0[index].1, value),
-            Err(index) => self.0.insert(index, (metric, value)),
+            Err(index) => {
+                // Most come to hold about so many.
+                self.0.reserve(if self.0.capacity() == 0 { 16 } else { 0 });
+                self.0.insert(index, (metric, value))
+            }
         }
     }
 }
@@ -221,15 +255,15 @@ impl<const N: usize> From<[(Metric, i64); N]> for Values {
     }
 }
 
-impl From<BTreeMap<Metric, i64>> for Values {
-    fn from(map: BTreeMap<Metric, i64>) -> Self {
-        Self(map.into_iter().collect())
+impl Serialize for Values {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
     }
 }
 
-impl From<Values> for BTreeMap<Metric, i64> {
-    fn from(values: Values) -> Self {
-        values.0.into_iter().collect()
+impl<'de> Deserialize<'de> for Values {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(BTreeMap::deserialize(deserializer)?.into_iter().collect()))
     }
 }
 

@@ -1,13 +1,12 @@
-//! Sample batches: rows in memory, delta-coded columns in the log.
+//! Sample batches: rows in memory, packed columns in the log.
 //!
-//! Each list holds the difference from the entry before it, which MessagePack stores in one byte
-//! when it is small. A batch never refers to another, so losing one costs no more than its rows.
-
-use std::collections::BTreeMap;
+//! A batch never refers to another, so losing one costs no more than its rows.
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_bytes::ByteBuf;
 
+use crate::columns::{Packer, Unpacker};
 use crate::{Metric, Nanos, TaskId, Values};
 
 /// What was read from one unit, process or thread at one time.
@@ -24,81 +23,94 @@ pub struct Row {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Samples(pub Vec<Row>);
 
-/// Times, processes and threads of the rows, then one column for each metric.
-type Stored = (Vec<i64>, Vec<i64>, Vec<i64>, Vec<Column>);
+/// A value can take a single bit, so these bound what a message can make its reader hold.
+const MOST_ROWS: usize = 1 << 16;
+const MOST_VALUES: usize = 1 << 20;
 
-/// A metric, the rows that have it (empty when all do), and its values in those rows.
-type Column = (Metric, Vec<i64>, Vec<i64>);
+/// A metric, the rows that have it, and its values in those.
+type Column = (Metric, Vec<usize>, Vec<i64>);
 
-pub(crate) fn differences(values: impl IntoIterator<Item = i64>) -> Vec<i64> {
-    let mut last = 0;
-    values
-        .into_iter()
-        .map(|value| value.wrapping_sub(std::mem::replace(&mut last, value)))
-        .collect()
+fn pack(rows: &[Row]) -> Vec<u8> {
+    let mut columns = Vec::<Column>::new();
+    for (index, row) in rows.iter().enumerate() {
+        let mut at = 0;
+        for (metric, value) in row.values.iter() {
+            at += columns[at..].iter().take_while(|column| column.0 < metric).count();
+            if columns.get(at).is_none_or(|column| column.0 != metric) {
+                let room = rows.len() - index;
+                columns.insert(at, (metric, Vec::with_capacity(room), Vec::with_capacity(room)));
+            }
+            columns[at].1.push(index);
+            columns[at].2.push(value);
+        }
+    }
+    let mut packer = Packer::default();
+    packer.count(rows.len() as u32);
+    let keys: [fn(&Row) -> i64; 3] =
+        [|row| row.time, |row| row.process.into(), |row| row.thread.into()];
+    keys.into_iter().for_each(|key| packer.column(&Vec::from_iter(rows.iter().map(key))));
+    packer.count(columns.len() as u32);
+    let mut next = 0;
+    for (Metric(metric), indices, values) in columns {
+        packer.count(metric - std::mem::replace(&mut next, metric.wrapping_add(1)));
+        let is_full = indices.len() == rows.len();
+        packer.bits(is_full.into(), 1);
+        if !is_full {
+            let mut indices = indices.into_iter().peekable();
+            (0..rows.len())
+                .for_each(|row| packer.bits(indices.next_if_eq(&row).is_some().into(), 1));
+        }
+        packer.column(&values);
+    }
+    packer.finish()
 }
 
-pub(crate) fn sums(differences: Vec<i64>) -> impl Iterator<Item = i64> {
-    differences.into_iter().scan(0_i64, |sum, difference| {
-        *sum = sum.wrapping_add(difference);
-        Some(*sum)
-    })
+fn unpack(bytes: &[u8]) -> Option<Vec<Row>> {
+    let mut bits = Unpacker::new(bytes);
+    let count = Some(bits.count()? as usize).filter(|&count| count <= MOST_ROWS)?;
+    let (times, processes, threads) =
+        (bits.column(count)?, bits.column(count)?, bits.column(count)?);
+    let (mut columns, mut sizes, mut total, mut next) =
+        (Vec::<Column>::new(), vec![0; count], 0, 0_u32);
+    for _ in 0..bits.count()? {
+        let metric = next.checked_add(bits.count()?)?;
+        let (is_full, mut indices) = (bits.bits(1)? == 1, Vec::with_capacity(count));
+        for (row, size) in sizes.iter_mut().enumerate() {
+            if is_full || bits.bits(1)? == 1 {
+                indices.push(row);
+                *size += 1;
+            }
+        }
+        (next, total) = (metric.saturating_add(1), total + indices.len());
+        (!indices.is_empty() && total <= MOST_VALUES).then_some(())?;
+        let values = bits.column(indices.len())?;
+        indices.shrink_to_fit();
+        columns.push((Metric(metric), indices, values));
+    }
+    let mut rows = Vec::with_capacity(count);
+    for (index, size) in sizes.into_iter().enumerate() {
+        let (process, thread) =
+            (processes[index].try_into().ok()?, threads[index].try_into().ok()?);
+        rows.push(Row { time: times[index], process, thread, values: Values::with_capacity(size) });
+    }
+    for (metric, indices, values) in columns {
+        indices
+            .into_iter()
+            .zip(values)
+            .for_each(|(row, value)| rows[row].values.set(metric, value));
+    }
+    Some(rows)
 }
 
 impl Serialize for Samples {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let rows = &self.0;
-        let mut columns = BTreeMap::<Metric, (Vec<i64>, Vec<i64>)>::new();
-        for (index, row) in rows.iter().enumerate() {
-            for (metric, value) in row.values.iter() {
-                let (indices, values) = columns.entry(metric).or_default();
-                indices.push(index as i64);
-                values.push(value);
-            }
-        }
-        let columns = columns.into_iter().map(|(metric, (indices, values))| {
-            let indices =
-                if indices.len() == rows.len() { Vec::new() } else { differences(indices) };
-            (metric, indices, differences(values))
-        });
-        let stored: Stored = (
-            differences(rows.iter().map(|row| row.time)),
-            differences(rows.iter().map(|row| row.process.into())),
-            differences(rows.iter().map(|row| row.thread.into())),
-            columns.collect(),
-        );
-        stored.serialize(serializer)
+        serializer.serialize_bytes(&pack(&self.0))
     }
 }
 
 impl<'de> Deserialize<'de> for Samples {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        from_columns(Stored::deserialize(deserializer)?)
-            .ok_or_else(|| D::Error::custom("the columns of a sample batch do not agree"))
+        let rows = unpack(&ByteBuf::deserialize(deserializer)?);
+        rows.map(Self).ok_or_else(|| D::Error::custom("the columns of a sample batch do not agree"))
     }
-}
-
-fn from_columns((times, processes, threads, columns): Stored) -> Option<Samples> {
-    if processes.len() != times.len() || threads.len() != times.len() {
-        return None;
-    }
-    let mut rows = Vec::with_capacity(times.len());
-    for ((time, process), thread) in sums(times).zip(sums(processes)).zip(sums(threads)) {
-        let (process, thread) = (process.try_into().ok()?, thread.try_into().ok()?);
-        rows.push(Row { time, process, thread, values: Values::default() });
-    }
-    for (metric, indices, values) in columns {
-        let indices: Vec<i64> = if indices.is_empty() {
-            (0..rows.len() as i64).collect()
-        } else {
-            sums(indices).collect()
-        };
-        if indices.len() != values.len() {
-            return None;
-        }
-        for (index, value) in indices.into_iter().zip(sums(values)) {
-            rows.get_mut(usize::try_from(index).ok()?)?.values.set(metric, value);
-        }
-    }
-    Some(Samples(rows))
 }

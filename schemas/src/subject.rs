@@ -1,13 +1,8 @@
 //! Where a message goes in the log: `xjob.<stream>.<shard>.<job>.<unit>.<topic>`.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{JobId, UnitId};
-
-/// Every job is in this shard. The token is there so that streams can be split by job.
-pub const SHARD: u32 = 0;
 
 /// Messages are ordered within a stream, not between streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -20,6 +15,11 @@ pub enum Stream {
 
 impl Stream {
     pub const ALL: [Self; 3] = [Self::Events, Self::Samples, Self::Output];
+
+    /// Into how many it is split, in a log of so many shards. Managers need all events in one order.
+    pub fn shards(self, of_log: u32) -> u32 {
+        if self == Self::Events { 1 } else { of_log }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -114,11 +114,14 @@ pub struct Filter {
     pub job: Option<JobId>,
     pub unit: Option<UnitId>,
     pub topic: Option<Topic>,
+    /// Which part of the stream, if no job is named.
+    #[serde(default)]
+    pub shard: u32,
 }
 
 impl Filter {
     pub fn stream(stream: Stream) -> Self {
-        Self { stream, job: None, unit: None, topic: None }
+        Self { stream, job: None, unit: None, topic: None, shard: 0 }
     }
 
     pub fn job(stream: Stream, job: JobId) -> Self {
@@ -132,27 +135,26 @@ impl Filter {
     pub fn about(self, topic: Topic) -> Self {
         Self { topic: Some(topic), ..self }
     }
-}
 
-impl From<Subject> for Filter {
-    fn from(subject: Subject) -> Self {
-        Self { topic: Some(subject.topic), ..Self::unit(subject.stream, subject.job, subject.unit) }
+    /// The one that it reads, in a log of so many.
+    pub fn shard_among(self, shards: u32) -> u32 {
+        self.job
+            .map_or(self.shard, |job| (job.bits() % u64::from(self.stream.shards(shards))) as u32)
     }
-}
 
-impl fmt::Display for Filter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// As NATS has it.
+    pub fn pattern(self, shards: u32) -> String {
         fn token(value: Option<impl ToString>) -> String {
             value.map_or_else(|| "*".into(), |value| value.to_string())
         }
         let (job, unit, topic) =
             (token(self.job), token(self.unit), token(self.topic.map(Topic::name)));
-        write!(f, "xjob.{}.{SHARD}.{job}.{unit}.{topic}", self.stream.name())
+        format!("xjob.{}.{}.{job}.{unit}.{topic}", self.stream.name(), self.shard_among(shards))
     }
 }
 
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Filter::from(*self).fmt(f)
+impl From<Subject> for Filter {
+    fn from(subject: Subject) -> Self {
+        Self { topic: Some(subject.topic), ..Self::unit(subject.stream, subject.job, subject.unit) }
     }
 }

@@ -390,9 +390,12 @@ fn golden_files_read_and_write_unchanged() {
 #[test]
 fn subjects_carry_shard_job_unit_and_scope() {
     let subject = message(Body::ProcessSamples(Readings::default())).subject();
-    assert_eq!(subject.to_string(), "xjob.samples.0.0123456789ab.2.process");
     assert_eq!(
-        Filter::job(Stream::Events, subject.job).to_string(),
+        [1, 2].map(|shards| Filter::from(subject).pattern(shards)),
+        ["xjob.samples.0.0123456789ab.2.process", "xjob.samples.1.0123456789ab.2.process"]
+    );
+    assert_eq!(
+        Filter::job(Stream::Events, subject.job).pattern(2),
         "xjob.events.0.0123456789ab.*.*"
     );
 }
@@ -422,8 +425,8 @@ fn a_later_version_is_told_from_damage() {
         Err(DecodeError::Version(2))
     );
     assert!(matches!(foreign(1, "unit_ended", 0), Err(DecodeError::Damaged(_))));
-    let row_out_of_range = ([0], [0], [0], [(1, [5], [9])]);
-    assert!(matches!(foreign(1, "unit_samples", row_out_of_range), Err(DecodeError::Damaged(_))));
+    let many_rows = Bytes([&[0, 0, 0x80, 0, 0, 0][..], &[0xff; 1000]].concat());
+    assert!(matches!(foreign(1, "unit_samples", many_rows), Err(DecodeError::Damaged(_))));
 }
 
 #[test]
@@ -440,8 +443,33 @@ fn the_manual_lists_every_metric_and_kind() {
     }
 }
 
+fn number() -> impl Strategy<Value = i64> {
+    let unit = prop::sample::select(&[1, 1000, 4096, 10_000_000][..]);
+    prop_oneof![
+        any::<i64>(),
+        Just(i64::MIN),
+        (-9..9_i64, unit).prop_map(|(count, unit)| count * unit)
+    ]
+}
+
+fn pushed_values() -> impl Strategy<Value = Vec<Value>> {
+    let kinds = [
+        number().prop_map(Value::Integer).boxed(),
+        (-9999..9999).prop_map(|cents| Value::Float(f64::from(cents) / 100.0)).boxed(),
+        any::<f32>().prop_map(|float| Value::Float(float.into())).boxed(),
+        any::<f64>().prop_map(Value::Float).boxed(),
+        prop_oneof![
+            Just(Value::Float(-0.0)),
+            Just(Value::Integer(1)),
+            Just(Value::Text("a".into()))
+        ]
+        .boxed(),
+    ];
+    prop::strategy::Union::new(kinds.map(|kind| prop::collection::vec(kind, 0..9)))
+}
+
 fn rows() -> impl Strategy<Value = Vec<Row>> {
-    let values = prop::collection::vec(((0..6_u32).prop_map(Metric), any::<i64>()), 0..6);
+    let values = prop::collection::vec(((0..6_u32).prop_map(Metric), number()), 0..6);
     let row = (any::<i64>(), any::<u32>(), any::<u32>(), values).prop_map(
         |(time, process, thread, values)| Row {
             time,
@@ -460,6 +488,22 @@ proptest! {
     fn any_batch_survives_its_columns(rows in rows()) {
         let sent = message(Body::UnitSamples(Samples(rows)));
         prop_assert_eq!(Message::decode(&sent.encode()), Ok(sent));
+    }
+
+    #[test]
+    fn any_series_survives_to_the_last_bit(values in pushed_values(), times in prop::collection::vec(number(), 9)) {
+        let series = Series { times: times[..values.len()].into(), values, ..Series::default() };
+        let sent = message(Body::MetricSamples(Pushed { series: vec![series], ..Pushed::default() }));
+        prop_assert_eq!(format!("{:?}", Message::decode(&sent.encode()).unwrap()), format!("{sent:?}"));
+    }
+
+    #[test]
+    fn a_changed_bit_is_refused_or_reads_as_some_batch(rows in rows(), at in any::<prop::sample::Index>(), bit in 0..8_u8) {
+        let mut bytes = rmp_serde::to_vec(&Samples(rows)).unwrap();
+        *at.get_mut(&mut bytes) ^= 1_u8 << bit;
+        if let Ok(read) = rmp_serde::from_slice::<Samples>(&bytes) {
+            prop_assert_eq!(rmp_serde::from_slice::<Samples>(&rmp_serde::to_vec(&read).unwrap()).unwrap(), read);
+        }
     }
 
     #[test]

@@ -34,7 +34,7 @@ pub use xjob_client::Login;
 /// The largest payload that a log takes: NATS's default limit, less room for headers.
 pub const MAX_PAYLOAD: usize = 1000 * 1024;
 
-/// A place in one stream. Positions grow in log order, and are not consecutive.
+/// A place in one shard of one stream. Positions grow in log order, and are not consecutive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position(u64);
 
@@ -125,6 +125,11 @@ pub trait Log: Send + Sync {
     /// After an error the first few may have been stored: send all again, as readers drop repeats.
     fn append(&self, records: &[Record]) -> Result<()>;
 
+    /// The same, where order matters only among the records of each unit.
+    fn append_apart(&self, records: &[Record]) -> Result<()> {
+        self.append(records)
+    }
+
     /// Tries to be the first record of its subject. Rivals must differ in their payloads; then
     /// exactly one wins, and repeating a call gives the same answer. A loser may be stored after it.
     fn claim(&self, record: &Record) -> Result<Claim>;
@@ -149,7 +154,13 @@ pub trait Log: Send + Sync {
     /// Reads the entries that match and come after a position, stored already or yet to come.
     fn read(&self, filter: Filter, after: Position) -> Result<Box<dyn Reader + '_>>;
 
+    /// Of its first shard.
     fn head(&self, stream: Stream) -> Result<Head>;
+
+    /// How far each of its shards goes.
+    fn ends(&self, stream: Stream) -> Result<Vec<Position>> {
+        Ok(vec![self.head(stream)?.last])
+    }
 
     /// Stores bytes outside the streams, unless the id has some.
     fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()>;

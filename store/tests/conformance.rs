@@ -54,6 +54,16 @@ fn appends_are_kept_in_order(open: Open) {
     assert_eq!(texts(entries), ["a", "b", "c", ""]);
 }
 
+fn records_that_are_sent_apart_keep_each_units_order(open: Open) {
+    let records: Vec<_> =
+        (0..600).map(|number| record(number % 200, &number.to_string())).collect();
+    open().append_apart(&records).unwrap();
+    let mut numbers: Vec<u64> =
+        stored(&*open(), events()).iter().map(|text| text.parse().unwrap()).collect();
+    numbers.sort_by_key(|number| number % 200);
+    assert_eq!(numbers, Vec::from_iter((0..200).flat_map(|job| [job, job + 200, job + 400])));
+}
+
 fn filters_select_a_stream_job_unit_or_topic(open: Open) {
     let log = open();
     let sample = Subject { stream: Stream::Samples, ..subject(1, 0, Topic::Unit) };
@@ -261,6 +271,7 @@ macro_rules! on_both_logs {
 
 on_both_logs!(
     appends_are_kept_in_order,
+    records_that_are_sent_apart_keep_each_units_order,
     filters_select_a_stream_job_unit_or_topic,
     last_gives_the_newest_of_a_subject,
     newest_answers_each_filter,

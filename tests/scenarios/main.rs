@@ -35,6 +35,7 @@ mod reservations;
 mod rights;
 mod rules;
 mod sdk;
+mod shards;
 mod site;
 mod sources;
 mod srun;

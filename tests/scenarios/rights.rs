@@ -421,7 +421,7 @@ fn the_log_takes_from_a_user_only_what_is_theirs_to_say() {
         assert_eq!(
             [status(read.map(drop)), status(log.newest(&[filter]).map(drop))],
             [expected; 2],
-            "{filter}"
+            "{filter:?}"
         );
     }
     let own: Recipe = log.get(&spec(his).main.recipe).unwrap();

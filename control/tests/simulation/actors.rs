@@ -14,7 +14,7 @@ pub(crate) const LONGEST: Nanos = 4 * SECOND;
 #[derive(Default)]
 pub(crate) struct Log {
     pub events: Vec<Message>,
-    rounds: HashSet<String>,
+    rounds: HashSet<xjob_schemas::Subject>,
     pub reports: Vec<Message>,
 }
 
@@ -89,7 +89,7 @@ impl Shell {
         if now < self.paused_until {
             self.manager.excuse(self.paused_until);
         } else if let Some((claim, then)) = self.claim.take() {
-            if log.rounds.insert(claim.subject().to_string()) {
+            if log.rounds.insert(claim.subject()) {
                 log.events.push(*claim);
                 self.outbox.0.extend(then);
             }

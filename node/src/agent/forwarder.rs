@@ -123,7 +123,7 @@ impl Forwarder {
 
     /// One page of each spool, so that a long backlog does not silence the node.
     fn turn(&mut self, mut records: Vec<Record>, mut closed: Vec<Key>) {
-        let (spools, mut forwarded) = (self.premises.spools(), Vec::new());
+        let (spools, mut forwarded, own) = (self.premises.spools(), Vec::new(), records.len());
         for (&worker, feed) in &mut self.feeds {
             if feed.at < feed.end {
                 let name = self.premises.spool(worker);
@@ -154,7 +154,9 @@ impl Forwarder {
         // The log would refuse it every time, and all else would wait behind it.
         records.retain(|record| record.payload.len() <= xjob_store::MAX_PAYLOAD);
         if !records.is_empty() {
-            self.persist(|log| log.append(&records));
+            self.persist(
+                |log| if own == 0 { log.append_apart(&records) } else { log.append(&records) },
+            );
         }
         let gone: Vec<_> = self
             .feeds

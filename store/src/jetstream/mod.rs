@@ -1,28 +1,27 @@
 //! The log in NATS JetStream, for many machines. It works with nats-server 2.9.10 and later.
 //!
-//! Each stream is a JetStream stream, and a position is its sequence number. A claim belongs to the
+//! Each shard of a stream is a JetStream stream, and a position is its sequence number. A claim belongs to the
 //! first message of its subject.
 
 mod reader;
+mod servers;
+mod streams;
 
-use std::fmt::Display;
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use async_nats::jetstream;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, LastRawMessageErrorKind};
-use async_nats::jetstream::{self, context::GetStreamErrorKind};
-use async_nats::rustls::{ClientConfig, RootCertStore};
-use async_nats::{ConnectOptions, ServerAddr};
-use base64::Engine as _;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
-use percent_encoding::percent_decode_str;
 use tokio::runtime::Runtime;
-use xjob_schemas::{Filter, SHARD, Stream};
+use xjob_schemas::{Filter, Stream};
 
 use crate::{Claim, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result};
+pub(crate) use servers::Servers;
+
+use streams::{BLOBS, MARK, Streams, is_clustered};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,91 +29,14 @@ pub(crate) const OFF: &str = "JetStream is off; start nats-server with --jetstre
 /// Servers that are choosing a leader answer late or not at all.
 const ELECTION: Duration = Duration::from_secs(15);
 const ELECTION_PAUSE: Duration = Duration::from_millis(200);
-const READS_IN_FLIGHT: usize = 128;
-/// The stream that holds them, each under a subject of its own.
-const BLOBS: &str = "blobs";
-/// Starts the description of a stream that xjob made, and a random word follows. That tells it
-/// from an earlier one better than the time of its creation, on which replicas disagree.
-const MARK: &str = "xjob ";
-/// On a cluster of servers.
-const REPLICAS: usize = 3;
+const IN_FLIGHT: usize = 128;
 
-/// The servers in a URL or a comma-separated list of them, and the certificate after any `#ca=`.
-#[derive(Clone)]
-pub(crate) struct Servers(Vec<ServerAddr>, Option<Arc<RootCertStore>>);
-
-fn authority(text: &str) -> Result<Arc<RootCertStore>, String> {
-    let mut roots = RootCertStore::empty();
-    let added = URL_SAFE_NO_PAD.decode(text.trim()).ok().and_then(|der| roots.add(der.into()).ok());
-    added.map(|()| roots.into()).ok_or_else(|| "what follows #ca= is damaged".into())
-}
-
-impl Servers {
-    pub(crate) fn parse(urls: &str) -> Result<Self> {
-        let parse = |url: &str| {
-            if !url.starts_with("nats://") && !url.starts_with("tls://") {
-                return Err("it must start with nats://, tls:// or https://".to_owned());
-            }
-            let server = url.parse::<ServerAddr>().map_err(|error| error.to_string())?;
-            if server.clone().into_inner().has_host() {
-                Ok(server)
-            } else {
-                Err("it names no host".to_owned())
-            }
-        };
-        // The text may hold a password, so the error does not repeat it.
-        let (urls, trusted) =
-            urls.split_once("#ca=").map_or((urls, None), |(urls, ca)| (urls, Some(ca)));
-        let servers: Result<_, String> = urls.split(',').map(str::trim).map(parse).collect();
-        servers.and_then(|servers| Ok(Self(servers, trusted.map(authority).transpose()?))).map_err(
-            |cause| Error::Setting(format!("XJOB_URL is not the address of a log: {cause}")),
-        )
-    }
-
-    /// Without credentials.
-    pub(crate) fn address(&self) -> String {
-        let address = |server: &ServerAddr| format!("{}:{}", server.host(), server.port());
-        self.0.iter().map(address).collect::<Vec<_>>().join(",")
-    }
-
-    pub(crate) fn is_exposed(&self) -> bool {
-        !self.0.iter().any(ServerAddr::tls_required)
-            && !self.0.iter().all(|server| xjob_client::is_loopback(server.host()))
-    }
-
-    /// The client ignores credentials in a URL, so they are passed on here.
-    fn options(&self) -> ConnectOptions {
-        let text = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-        let options = match (self.0[0].username(), self.0[0].password()) {
-            (Some(user), Some(password)) => {
-                ConnectOptions::with_user_and_password(text(user), text(password))
-            }
-            (Some(token), None) => ConnectOptions::with_token(text(token)),
-            _ => ConnectOptions::new(),
-        };
-        let options = self.1.iter().fold(options, |options, roots| {
-            let config = ClientConfig::builder_with_provider(crate::secret::tls_provider())
-                .with_safe_default_protocol_versions()
-                .expect("ring has them");
-            options.tls_client_config(
-                config.with_root_certificates(roots.clone()).with_no_client_auth(),
-            )
-        });
-        // For the client's own configuration, which trusts the host's authorities.
-        let _ = Arc::unwrap_or_clone(crate::secret::tls_provider()).install_default();
-        options.name("xjob").require_tls(self.0.iter().any(ServerAddr::tls_required))
-    }
-
-    fn error(&self, cause: impl Display) -> Error {
-        Error::Nats { address: self.address(), cause: cause.to_string() }
-    }
-}
+type Part = stream::Stream<()>;
 
 pub struct JetStream {
     servers: Servers,
     context: jetstream::Context,
-    /// In the order of [`Stream::ALL`], and then that of the blobs.
-    streams: Vec<stream::Stream>,
+    streams: Streams,
     runtime: Runtime,
 }
 
@@ -125,6 +47,7 @@ impl JetStream {
     }
 
     pub(crate) fn connect_to(servers: Servers) -> Result<Self> {
+        let shards = streams::wanted_shards()?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -138,10 +61,9 @@ impl JetStream {
                 return Err(servers.error(OFF));
             }
             let context = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client);
-            let (names, began) =
-                (Stream::ALL.map(Stream::name).into_iter().chain([BLOBS]), Instant::now());
+            let began = Instant::now();
             loop {
-                match try_join_all(names.clone().map(|name| ensure(&context, name))).await {
+                match Streams::find(&context, shards).await {
                     Err(_) if is_clustered(&context) && began.elapsed() < ELECTION => {
                         tokio::time::sleep(ELECTION_PAUSE).await
                     }
@@ -151,34 +73,66 @@ impl JetStream {
                 }
             }
         })?;
-        Ok(Self { servers, context, streams, runtime })
+        match shards.filter(|&wanted| wanted != streams.shards) {
+            None => Ok(Self { servers, context, streams, runtime }),
+            Some(wanted) => Err(Error::Setting(format!(
+                "XJOB_SHARDS is {wanted}, but the log at {} was made with {}, which cannot change",
+                servers.address(),
+                streams.shards
+            ))),
+        }
     }
 
-    fn stream(&self, stream: Stream) -> &stream::Stream {
-        &self.streams[stream as usize]
+    /// The stream that has what it matches, and its subject there.
+    fn place(&self, filter: Filter) -> Result<(&Part, String)> {
+        let (shards, shard) = (self.streams.shards, filter.shard_among(self.streams.shards));
+        let part = self.streams.parts[filter.stream as usize].get(shard as usize);
+        let part = part.ok_or_else(|| Error::refused(404, format!("there is no shard {shard}")))?;
+        Ok((part, filter.pattern(shards)))
     }
 
     fn call<T>(&self, request: impl Future<Output = Result<T, async_nats::Error>>) -> Result<T> {
         self.runtime.block_on(request).map_err(|error| self.servers.error(error))
     }
 
-    fn publish(&self, subject: &str, payload: &[u8], message: PublishMessage) -> Result<()> {
+    async fn send(
+        &self,
+        subject: String,
+        payload: &[u8],
+        message: PublishMessage,
+    ) -> Result<(), async_nats::Error> {
         let message = message.payload(payload.to_vec().into());
-        self.call(async {
-            Ok(self.context.send_publish(subject.to_owned(), message).await?.await.map(drop)?)
-        })
+        Ok(self.context.send_publish(subject, message).await?.await.map(drop)?)
+    }
+
+    /// Awaits each acknowledgement. With several in flight a later one could be stored and an
+    /// earlier one not, and readers would take the earlier one's second try for a repeat.
+    async fn send_in_turn(
+        &self,
+        records: impl IntoIterator<Item = &Record>,
+    ) -> Result<(), async_nats::Error> {
+        for Record { subject, payload } in records {
+            let subject = Filter::from(*subject).pattern(self.streams.shards);
+            self.send(subject, payload, PublishMessage::build()).await?;
+        }
+        Ok(())
+    }
+
+    fn publish(&self, subject: &str, payload: &[u8], message: PublishMessage) -> Result<()> {
+        self.call(self.send(subject.into(), payload, message))
     }
 
     fn claim_subject(
         &self,
-        stream: &stream::Stream,
-        subject: &str,
+        (stream, subject): (&Part, String),
+        is_single: bool,
         payload: &[u8],
     ) -> Result<Claim> {
+        let subject = &*subject;
         let holder = || {
             self.call(async { found(stream.get_first_raw_message_by_subject(subject, 1).await) })
         };
-        let first = if stream.cached_info().config.num_replicas == 1 {
+        let first = if is_single {
             let guard = PublishMessage::build().expected_last_subject_sequence(0);
             let Err(error) = self.publish(subject, payload, guard) else { return Ok(Claim::Won) };
             // Refusals and lost acknowledgements differ by version, so the subject says who won.
@@ -194,16 +148,13 @@ impl JetStream {
         Ok(if first.payload == payload { Claim::Won } else { Claim::Lost(first) })
     }
 
-    fn blob(&self, id: &str) -> (&stream::Stream, String) {
-        (&self.streams[Stream::ALL.len()], format!("xjob.{BLOBS}.{SHARD}.{id}"))
+    fn blob(&self, id: &str) -> (&Part, String) {
+        (&self.streams.blobs, format!("xjob.{BLOBS}.0.{id}"))
     }
 }
 
 /// Asks the stream's leader: a direct get may be answered by a replica that lags.
-async fn last(
-    stream: &stream::Stream,
-    subject: String,
-) -> Result<Option<Entry>, async_nats::Error> {
+async fn last((stream, subject): (&Part, String)) -> Result<Option<Entry>, async_nats::Error> {
     found(stream.get_last_raw_message_by_subject(&subject).await)
 }
 
@@ -221,74 +172,57 @@ fn found(
     }
 }
 
-fn is_clustered(context: &jetstream::Context) -> bool {
-    context.client().server_info().cluster.is_some()
-}
-
-async fn ensure(
-    context: &jetstream::Context,
-    token: &str,
-) -> Result<stream::Stream, async_nats::Error> {
-    let name = format!("XJOB_{}_{SHARD}", token.to_uppercase());
-    match context.get_stream(&name).await {
-        Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(_)) => {}
-        found => return Ok(found?),
-    }
-    let config = stream::Config {
-        name: name.clone(),
-        description: Some(format!(
-            "{MARK}{}",
-            context.client().new_inbox().trim_start_matches("_INBOX.")
-        )),
-        subjects: vec![format!("xjob.{token}.{SHARD}.>")],
-        num_replicas: if is_clustered(context) { REPLICAS } else { 1 },
-        ..Default::default()
-    };
-    match context.create_stream(config).await {
-        Ok(stream) => Ok(stream),
-        // A rival may have made it meanwhile.
-        Err(error) => context.get_stream(&name).await.map_err(|_| error.into()),
-    }
-}
-
 impl Log for JetStream {
-    /// Awaits each acknowledgement. With several in flight a later one could be stored and an
-    /// earlier one not, and readers would take the earlier one's second try for a repeat.
     fn append(&self, records: &[Record]) -> Result<()> {
         records.iter().try_for_each(Record::check_size)?;
-        records.iter().try_for_each(|Record { subject, payload }| {
-            self.publish(&subject.to_string(), payload, PublishMessage::build())
-        })
+        self.call(self.send_in_turn(records))
     }
 
-    fn claim(&self, record: &Record) -> Result<Claim> {
+    fn append_apart(&self, records: &[Record]) -> Result<()> {
+        records.iter().try_for_each(Record::check_size)?;
+        let (mut places, mut units) = (HashMap::new(), Vec::<Vec<_>>::new());
+        for record in records {
+            let place =
+                *places.entry((record.subject.job, record.subject.unit)).or_insert(units.len());
+            units.resize(units.len().max(place + 1), Vec::new());
+            units[place].push(record);
+        }
+        let sends = units.into_iter().map(|records| self.send_in_turn(records));
+        self.call(futures_util::stream::iter(sends).buffer_unordered(IN_FLIGHT).try_collect())
+    }
+
+    fn claim(&self, record @ Record { subject, payload }: &Record) -> Result<Claim> {
         record.check_size()?;
-        let Record { subject, payload } = record;
-        self.claim_subject(self.stream(subject.stream), &subject.to_string(), payload)
+        let is_single = subject.stream == Stream::Events && self.streams.are_single[0];
+        self.claim_subject(self.place((*subject).into())?, is_single, payload)
     }
 
     fn newest(&self, filters: &[Filter]) -> Result<Vec<Option<Entry>>> {
-        let reads =
-            filters.iter().map(|filter| last(self.stream(filter.stream), filter.to_string()));
-        self.call(futures_util::stream::iter(reads).buffered(READS_IN_FLIGHT).try_collect())
+        let places =
+            filters.iter().map(|&filter| self.place(filter)).collect::<Result<Vec<_>>>()?;
+        self.call(futures_util::stream::iter(places).map(last).buffered(IN_FLIGHT).try_collect())
     }
 
     fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()> {
-        let (stream, subject) = self.blob(id);
-        self.claim_subject(stream, &subject, bytes).map(drop)
+        self.claim_subject(self.blob(id), self.streams.are_single[1], bytes).map(drop)
     }
 
     fn get_blob(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        let (stream, subject) = self.blob(id);
-        Ok(self.call(last(stream, subject))?.map(|entry| entry.payload))
+        Ok(self.call(last(self.blob(id)))?.map(|entry| entry.payload))
+    }
+
+    fn ends(&self, stream: Stream) -> Result<Vec<Position>> {
+        let end = async |part: &Part| Ok(Position(part.get_info().await?.state.last_sequence));
+        self.call(try_join_all(self.streams.parts[stream as usize].iter().map(end)))
     }
 
     fn read(&self, filter: Filter, after: Position) -> Result<Box<dyn Reader + '_>> {
-        Ok(Box::new(reader::Cursor::new(self, filter, after)))
+        Ok(Box::new(reader::Cursor::new(self, self.place(filter)?, after)))
     }
 
     fn head(&self, stream: Stream) -> Result<Head> {
-        let info = self.call(async { Ok(self.stream(stream).get_info().await?) })?;
+        let info =
+            self.call(async { Ok(self.streams.parts[stream as usize][0].get_info().await?) })?;
         let mark = info.config.description.filter(|text| text.starts_with(MARK));
         Ok(Head {
             identity: mark.unwrap_or_else(|| info.created.unix_timestamp_nanos().to_string()),

@@ -10,9 +10,8 @@ use async_nats::jetstream::consumer::pull::{BatchConfig, Config};
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer};
 use async_nats::{StatusCode, jetstream};
 use futures_util::StreamExt;
-use xjob_schemas::Filter;
 
-use super::{JetStream, REQUEST_TIMEOUT};
+use super::{JetStream, Part, REQUEST_TIMEOUT};
 use crate::{Entry, Position, Reader, Result};
 
 const PAGE_ENTRIES: usize = 512;
@@ -26,7 +25,8 @@ const TRIES: usize = 3;
 
 pub(super) struct Cursor<'a> {
     log: &'a JetStream,
-    filter: Filter,
+    part: &'a Part,
+    subject: String,
     after: Position,
     consumer: Option<PullConsumer>,
     /// How many messages that consumer has delivered.
@@ -34,8 +34,12 @@ pub(super) struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub(super) fn new(log: &'a JetStream, filter: Filter, after: Position) -> Self {
-        Self { log, filter, after, consumer: None, delivered: 0 }
+    pub(super) fn new(
+        log: &'a JetStream,
+        (part, subject): (&'a Part, String),
+        after: Position,
+    ) -> Self {
+        Self { log, part, subject, after, consumer: None, delivered: 0 }
     }
 
     /// Adds to `entries` what one request brings. They are good even if this then fails.
@@ -52,7 +56,7 @@ impl<'a> Cursor<'a> {
                     deliver_policy: DeliverPolicy::ByStartSequence {
                         start_sequence: self.after.0 + 1,
                     },
-                    filter_subject: self.filter.to_string(),
+                    filter_subject: self.subject.clone(),
                     ack_policy: AckPolicy::None,
                     inactive_threshold: CONSUMER_IDLE,
                     memory_storage: true,
@@ -60,8 +64,7 @@ impl<'a> Cursor<'a> {
                     ..Default::default()
                 };
                 self.delivered = 0;
-                self.consumer
-                    .insert(self.log.stream(self.filter.stream).create_consumer(config).await?)
+                self.consumer.insert(self.part.create_consumer(config).await?)
             }
         };
         // A request that waits returns only when it is full, so it asks for one message.

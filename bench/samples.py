@@ -1,0 +1,94 @@
+"""What samples take to store, to carry and to export. They are those of real jobs, replayed by `pipeline`."""
+
+import json
+import os
+import shlex
+import subprocess
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from harness import SCALE, cpu_seconds, in_turns, nats_process, output, report, resident_mib, spread
+from watching import make, spinners
+
+
+def record(command: str) -> str:
+    subprocess.run(
+        shlex.split(f"xjob run --quiet --leftover kill -- {command}"), stdout=subprocess.DEVNULL, check=False
+    )
+    return str(json.loads(output("xjob status last --json"))["id"])
+
+
+@cache
+def recording() -> str:
+    return record(f"timeout 40 {spinners(100)}")
+
+
+def pipeline(job: str, words: str) -> Any:
+    return json.loads(subprocess.check_output(["pipeline", job, *words.split()]))
+
+
+def size() -> None:
+    print("\nBytes for each sample: in its message; with checkpoints; and with the records of processes too")
+    for title, job in [
+        ("100 busy processes", recording()),
+        ("a million pushes a second", record("push-stream-c rate 2")),
+        ("make -j2", record(make())),
+        ("10,000 forks", record("known storm 10000 0")),
+        ("one busy process", record("timeout --foreground 40 sh -c 'while :; do :; done'")),
+    ]:
+        found = pipeline(job, "size")
+        rest = found["bytes"] - found["record_bytes"]
+        parts = (rest - found["checkpoint_bytes"], rest, found["bytes"])
+        figures = "".join(f"{part / found['samples']:8.2f}" for part in parts)
+        print(f"  {title:<26}{figures}   of {found['samples']:,} samples", flush=True)
+
+
+def flow() -> None:
+    def per_second(manner: str) -> float:
+        shards, manner = manner.split()
+        with nats_process(int(shards)) as (url, _):
+            found = pipeline(recording(), f"flow {url} 4 {3 * SCALE} {manner}")
+        return float(found["samples"] / found["seconds"])
+
+    manners = {"one message each": "1 single", "batched": "1 batched", "batched, two shards": "2 batched"}
+    report("Samples through JetStream and folded, none lost, millions a second", in_turns(3, manners, per_second), 1e-6)
+
+
+def fleet() -> None:
+    print("\nSimulated nodes, each with 100 busy processes, on one nats-server for 30 s")
+    for nodes, shards in [(100, 1), (1000, 1), (1000, 2)]:
+        with nats_process(shards) as (url, server):
+            found = pipeline(recording(), f"flow {url} {nodes} 30 paced")
+            cores, memory = cpu_seconds(server) / found["seconds"], resident_mib(server, "VmHWM")
+        samples, messages, size, fold = (
+            found[key] / found["seconds"] for key in ("samples", "messages", "bytes", "fold_cpu_s")
+        )
+        print(
+            f"  {nodes:>5} nodes, {shards} shards: {samples:,.0f} samples, {messages:,.0f} messages and {size / 1e6:.2f} MB a second; "
+            f"nats-server {cores:.3f} cores and {memory:.0f} MiB; folding {fold:.3f} cores; "
+            f"delay p50 {found['delay_p50_s'] * 1000:.1f} ms, p99 {found['delay_p99_s'] * 1000:.1f} ms",
+            flush=True,
+        )
+
+
+def export() -> None:
+    filled = pipeline(recording(), f"fill {10_000_000 * SCALE}")
+    print(f"\nExporting {filled['samples']:,} samples: millions a second; peak MiB; bytes for each")
+    for path in map(Path, ("trace.arrow", "trace.parquet", "trace.prv")):
+        rates, peaks = [], []
+        for _ in range(3):
+            path.unlink(missing_ok=True)
+            began = time.perf_counter()
+            peaks.append(
+                int(
+                    subprocess.check_output(
+                        f"env time -f %M xjob trace {filled['job']} -o {path} 2>&1", shell=True
+                    ).split()[-1]
+                )
+            )
+            rates.append(filled["samples"] / (time.perf_counter() - began))
+        each = os.path.getsize(path) / filled["samples"]
+        path.unlink()
+        print(f"  {path.suffix:<10} {spread(rates, 1e-6):<28} {max(peaks) / 1024:5.0f} {each:6.1f}", flush=True)

@@ -1,0 +1,127 @@
+"""What watching costs the monitor, and the job."""
+
+import json
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness import SCALE, cpu_seconds, identities, in_turns, output, report, resident_mib, running, seconds
+
+MANIFEST = Path(__file__).resolve().parents[1] / "Cargo.toml"
+
+
+def xjob_runs(job: str) -> dict[str, str]:
+    return {f"xjob as {who}": f"{prefix} xjob run --quiet -- {job}" for who, prefix in identities().items()}
+
+
+def cost_of_watching(job: str, processes: int, length: int) -> Callable[[str], float]:
+    """A monitor's CPU seconds for each second. pidstat is given the job's processes, and no others."""
+
+    def measure(command: str) -> float:
+        with ExitStack() as stack:
+            if command.startswith("pidstat"):
+                root = stack.enter_context(running(job)).pid
+                while len(children := Path(f"/proc/{root}/task/{root}/children").read_text().split()) < processes:
+                    time.sleep(0.1)
+                command = command.replace("PIDS", ",".join([str(root), *children]))
+            monitor = stack.enter_context(running(command))
+            time.sleep(4 + SCALE)
+            before, began = cpu_seconds(monitor.pid), time.monotonic()
+            time.sleep(length)
+            return (cpu_seconds(monitor.pid) - before) / (time.monotonic() - began)
+
+    return measure
+
+
+def idle() -> None:
+    count = 1000 * SCALE
+    job = f"known idle {count} 120000"
+    results = in_turns(3, {"pidstat": "pidstat -urd -p ALL 1", **xjob_runs(job)}, cost_of_watching(job, count, 10))
+    report(f"Watching {count:,} idle processes once a second: the monitor's CPU, ms per s", results, 1000)
+
+
+def spinners(count: int) -> str:
+    """They never rest, but give way to the monitor."""
+    Path(f"spin{count}").write_text(f"for i in $(seq {count}); do (while :; do :; done) & done; wait\n")
+    return f"chrt --idle 0 sh spin{count}"
+
+
+def busy() -> None:
+    count = 100 * SCALE
+    job = spinners(count)
+    results = in_turns(3, {"pidstat": "pidstat -urd -p PIDS 1", **xjob_runs(job)}, cost_of_watching(job, count, 8))
+    report(f"Watching {count:,} busy processes once a second: the monitor's CPU, ms per s", results, 1000)
+
+
+def single() -> None:
+    job = "sh -c 'while :; do :; done'"
+    results = in_turns(3, {"pidstat": "pidstat -urd -p PIDS 1", **xjob_runs(job)}, cost_of_watching(job, 0, 10))
+    report("Watching one busy process once a second: the monitor's CPU, % of a core", results, 100)
+
+
+def start() -> None:
+    commands = {"GNU time": "time --output time.log true", **xjob_runs("true")}
+    # Each `setpriv` and `env` would be timed too.
+    commands.pop("xjob as user" if os.geteuid() == 0 else "", None)
+    # A perf event on an idle machine is slow to open, unless another is open.
+    with running("xjob run --quiet --interval 1h -- sleep 1h"):
+        report("Running `true`, ms", in_turns(200, commands, seconds), 1000)
+    report("The same, ms", in_turns(5, {"psrecord": "psrecord --interval 1 --log psrecord.log true"}, seconds), 1000)
+
+
+def beside_bare(title: str, job: str, rounds: int, ptrace: bool) -> None:
+    user = identities()["user"]
+    commands = {"bare": f"{user} {job}", **xjob_runs(job)}
+    commands |= {"xjob with ptrace": f"{user} xjob run --quiet --tracker ptrace -- {job}"} if ptrace else {}
+    report(f"{title}, s", in_turns(rounds, commands, seconds))
+
+
+def storm() -> None:
+    count = 10_000 * SCALE
+    Path("execs").write_text(f"i=0; while [ $i -lt {count} ]; do /bin/true; i=$((i + 1)); done\n")
+    beside_bare(f"A storm of {count:,} forks and execs", "sh execs", max(3, 9 // SCALE), ptrace=False)
+
+
+def storms() -> None:
+    beside_bare(f"{10_000 * SCALE:,} forks that exit at once", f"known storm {10_000 * SCALE} 0", 12, ptrace=True)
+    beside_bare(f"{1000 * SCALE:,} forks that each use 2 ms", f"known storm {1000 * SCALE} 2", 8, ptrace=True)
+
+
+def make() -> str:
+    """A command that compiles Lua, whose source xjob's own build has fetched."""
+    packages = json.loads(output(f"cargo metadata --locked --format-version 1 --manifest-path {MANIFEST}"))["packages"]
+    crate = next(Path(package["manifest_path"]).parent for package in packages if package["name"] == "lua-src")
+    output(f"cp -rT {shlex.quote(str(max(crate.glob('lua-5.*'))))} lua")
+    goals = " ".join(f"{copy}/{path.stem}" for copy in range(SCALE) for path in Path("lua").glob("*.c"))
+    Path("lua/Makefile").write_text(f"all: {goals}\n{goals}:\n\tcc -O2 -c $(@F).c -o /dev/null\n")
+    return "make -s -j2 -C lua"
+
+
+def build() -> None:
+    job = make()
+    beside_bare("`make -j2` of Lua", job, max(3, 9 // SCALE), ptrace=False)
+
+    def share(command: str) -> float:
+        """Unlike the ratio above, this does not move with the machine's speed."""
+        process = subprocess.Popen(shlex.split(command))
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        own = time.clock_gettime(~process.pid << 3 | 2)
+        return own / (sum(os.wait4(process.pid, 0)[2][:2]) - own)
+
+    report("The supervisor's CPU time, % of the build's", in_turns(3, xjob_runs(job), share), 100)
+
+
+def memory() -> None:
+    Path("churn").write_text("while :; do known storm 50 1; known threads 20 1; done\n")
+    print("\nThe supervisor's resident memory, MiB, with hundreds of tasks a second and 10 samples a second")
+    with running("xjob run --quiet --interval 100ms -- sh churn") as supervisor:
+        began = time.monotonic()
+        for moment in (10, 30, 60, 120):
+            time.sleep(began + moment - time.monotonic())
+            threads = json.loads(subprocess.check_output(["xjob", "ps", "--json"]))[-1]["totals"]["threads"]
+            now, peak = (resident_mib(supervisor.pid, field) for field in ("VmRSS", "VmHWM"))
+            print(f"  after {moment:>3} s and {threads:>6} tasks: {now:.1f}, peak {peak:.1f}", flush=True)

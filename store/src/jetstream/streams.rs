@@ -1,0 +1,105 @@
+//! Finds the log's JetStream streams, and makes those that are missing.
+
+use async_nats::jetstream::context::GetStreamErrorKind;
+use async_nats::jetstream::{Context, stream};
+use futures_util::TryStreamExt;
+use futures_util::future::{try_join, try_join_all};
+use xjob_schemas::Stream;
+
+use crate::Error;
+
+type Result<T> = std::result::Result<T, async_nats::Error>;
+
+const MOST_SHARDS: u32 = 64;
+/// The stream that holds them, each under a subject of its own.
+pub(super) const BLOBS: &str = "blobs";
+/// Starts the description of a stream that xjob made, and a random word follows. That tells it
+/// from an earlier one better than the time of its creation, on which replicas disagree.
+pub(super) const MARK: &str = "xjob ";
+/// A word in the description of the events stream. It is there, and nowhere else, so that all agree on it.
+const SHARDS: &str = "shards=";
+/// On a cluster of servers.
+const REPLICAS: usize = 3;
+
+pub(super) struct Streams {
+    pub shards: u32,
+    /// By [`Stream`], and then by shard.
+    pub parts: Vec<Vec<stream::Stream<()>>>,
+    pub blobs: stream::Stream<()>,
+    /// Whether the events, and the blobs, have one replica.
+    pub are_single: [bool; 2],
+}
+
+pub(super) fn is_clustered(context: &Context) -> bool {
+    context.client().server_info().cluster.is_some()
+}
+
+fn name(token: &str, shard: u32) -> String {
+    format!("XJOB_{}_{shard}", token.to_uppercase())
+}
+
+fn count(text: &str) -> Option<u32> {
+    text.trim().parse().ok().filter(|count| (1..=MOST_SHARDS).contains(count))
+}
+
+/// From `XJOB_SHARDS`, for a log that is yet to be made.
+pub(super) fn wanted_shards() -> crate::Result<Option<u32>> {
+    let text = std::env::var("XJOB_SHARDS").ok().filter(|text| !text.is_empty());
+    let wrong = || Error::Setting(format!("XJOB_SHARDS must be a number from 1 to {MOST_SHARDS}"));
+    text.map(|text| count(&text).ok_or_else(wrong)).transpose()
+}
+
+async fn ensure(context: &Context, token: &str, shard: u32, note: &str) -> Result<stream::Stream> {
+    let name = name(token, shard);
+    match context.get_stream(&name).await {
+        Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(_)) => {}
+        found => return Ok(found?),
+    }
+    let word = context.client().new_inbox();
+    let config = stream::Config {
+        name: name.clone(),
+        description: Some(format!("{MARK}{}{note}", word.trim_start_matches("_INBOX."))),
+        subjects: vec![format!("xjob.{token}.{shard}.>")],
+        num_replicas: if is_clustered(context) { REPLICAS } else { 1 },
+        ..Default::default()
+    };
+    match context.create_stream(config).await {
+        Ok(stream) => Ok(stream),
+        // A rival may have made it meanwhile.
+        Err(error) => context.get_stream(&name).await.map_err(|_| error.into()),
+    }
+}
+
+impl Streams {
+    /// One round trip, however many shards there are.
+    pub(super) async fn find(context: &Context, wanted: Option<u32>) -> Result<Self> {
+        let note = wanted.map(|count| format!(" {SHARDS}{count}")).unwrap_or_default();
+        let first = try_join(
+            ensure(context, Stream::Events.name(), 0, &note),
+            ensure(context, BLOBS, 0, ""),
+        );
+        let names = async { Ok(context.stream_names().try_collect::<Vec<_>>().await?) };
+        let ((events, blobs), names) = try_join(first, names).await?;
+        let mut words =
+            events.cached_info().config.description.iter().flat_map(|text| text.split(' '));
+        let shards = words.find_map(|word| word.strip_prefix(SHARDS)).map_or(Some(1), count);
+        let shards =
+            shards.ok_or("the description of XJOB_EVENTS_0 has no valid number after shards=")?;
+        let part = async |stream: Stream, shard| -> Result<_> {
+            let name = name(stream.name(), shard);
+            if !names.contains(&name) {
+                ensure(context, stream.name(), shard, &note).await?;
+            }
+            Ok(context.get_stream_no_info(name).await?)
+        };
+        let parts = |stream: Stream| {
+            try_join_all((0..stream.shards(shards)).map(move |shard| part(stream, shard)))
+        };
+        Ok(Self {
+            shards,
+            parts: try_join_all(Stream::ALL.map(parts)).await?,
+            blobs: context.get_stream_no_info(name(BLOBS, 0)).await?,
+            are_single: [events, blobs].map(|it| it.cached_info().config.num_replicas == 1),
+        })
+    }
+}
