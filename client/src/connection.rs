@@ -75,6 +75,10 @@ pub fn host_authorities() -> RootCerts {
         .into()
 }
 
+#[expect(
+    deprecated,
+    reason = "it has no post-quantum key exchange, but is a fraction of the size of the other"
+)]
 fn tls(is_used: bool, fragment: &str, identity: Option<&str>) -> Result<TlsConfig, &'static str> {
     let provider = rustls::crypto::ring::default_provider().into();
     let mut config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);

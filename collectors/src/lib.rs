@@ -32,6 +32,7 @@ pub use enclosure::Enclosure;
 pub use gpu::{Card as GpuCard, cards as gpu_cards};
 pub use node::{pressure as node_pressure, total_memory as node_memory};
 pub use occupants::Occupants;
+pub use perf::WarmPerf;
 pub use platform::Platform;
 pub use probe::{Check, Probe};
 pub use push::{Harvest, Segment};

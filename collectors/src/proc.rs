@@ -1,5 +1,7 @@
 //! Reads one task's files in `/proc`. Any of them can vanish or be refused: that is `None`.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -19,6 +21,18 @@ pub(crate) const PF_FORKNOEXEC: u32 = 0x40;
 
 pub(crate) struct Proc {
     root: PathBuf,
+    held: RefCell<Held>,
+}
+
+/// A process, its thread if the file is that one's, and the file's name.
+type Name = (Pid, Option<Pid>, &'static str);
+
+/// The files that this look and the last have read. Opening one costs more than reading it.
+#[derive(Default)]
+struct Held {
+    /// How many there may be. None is added between looks.
+    most: usize,
+    files: HashMap<Name, (File, bool)>,
 }
 
 /// The memory figures of a `status` file.
@@ -52,8 +66,9 @@ pub(crate) fn ticks(count: impl TryInto<i64>) -> Nanos {
 
 /// The number after `key` at the start of a line. The kernel escapes line breaks in names.
 pub(crate) fn field(text: &[u8], key: &str) -> Option<i64> {
-    let rest =
-        text.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(key.as_bytes()))?;
+    let is_first = |&at: &usize| at == 0 || text[at - 1] == b'\n';
+    let rest = &text[memchr::memmem::find_iter(text, key).find(is_first)? + key.len()..];
+    let rest = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
     str::from_utf8(rest).ok()?.split_whitespace().next()?.parse().ok()
 }
 
@@ -115,7 +130,37 @@ impl Proc {
     }
 
     pub(crate) fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), held: RefCell::default() }
+    }
+
+    /// Until [`Self::end_look`], files that are read stay open, up to so many.
+    pub(crate) fn begin_look(&mut self, most: usize) {
+        self.held.get_mut().most = most;
+    }
+
+    /// Closes those that it has not read.
+    pub(crate) fn end_look(&mut self) {
+        let held = self.held.get_mut();
+        held.most = 0;
+        held.files.retain(|_, (_, was_read)| std::mem::take(was_read));
+    }
+
+    fn read_often(&self, name @ (pid, tid, file): Name) -> Option<Vec<u8>> {
+        let Held { most, files } = &mut *self.held.borrow_mut();
+        // That of a task which has gone gives an error, also if another has its pid.
+        if let Some((file, was_read)) = files.get_mut(&name)
+            && let Some(bytes) = contents(file)
+        {
+            *was_read = true;
+            return Some(bytes);
+        }
+        let task = tid.map(|tid| format!("task/{tid}/")).unwrap_or_default();
+        let file = self.open(pid, &(task + file))?;
+        let bytes = contents(&file);
+        if files.len() < *most {
+            files.insert(name, (file, true));
+        }
+        bytes
     }
 
     pub(crate) fn open(&self, pid: Pid, file: &str) -> Option<File> {
@@ -137,7 +182,7 @@ impl Proc {
 
     /// Of the whole process.
     pub(crate) fn stat(&self, pid: Pid) -> Option<Stat> {
-        Stat::from_read(&self.read(pid, "stat")?[..]).ok()
+        Stat::from_read(&self.read_often((pid, None, "stat"))?[..]).ok()
     }
 
     /// The process that a thread belongs to, and that process's parent.
@@ -177,7 +222,7 @@ impl Proc {
 
     /// A thread's CPU time, and how long it has waited for a CPU.
     pub(crate) fn schedule(&self, pid: Pid, tid: Pid) -> Values {
-        let text = self.read(pid, &format!("task/{tid}/schedstat")).unwrap_or_default();
+        let text = self.read_often((pid, Some(tid), "schedstat")).unwrap_or_default();
         let text = String::from_utf8_lossy(&text);
         [Metric::CPU, Metric::CPU_WAIT]
             .into_iter()
@@ -187,7 +232,7 @@ impl Proc {
 
     /// All but the thread's [`Self::schedule`] and I/O.
     pub(crate) fn thread(&self, pid: Pid, tid: Pid) -> Option<ThreadReading> {
-        let stat = Stat::from_read(&self.read(pid, &format!("task/{tid}/stat"))?[..]).ok()?;
+        let stat = Stat::from_read(&self.read_often((pid, Some(tid), "stat"))?[..]).ok()?;
         let (switches, resident) = self.status(pid, tid)?;
         let mut values = own_counters(&stat);
         values.update(&switches);
@@ -196,7 +241,7 @@ impl Proc {
 
     /// A thread's context switches, and its process's memory unless the thread has let go of it.
     pub(crate) fn status(&self, pid: Pid, tid: Pid) -> Option<(Values, Option<Resident>)> {
-        let status = self.read(pid, &format!("task/{tid}/status"))?;
+        let status = self.read_often((pid, Some(tid), "status"))?;
         let keys = [
             (Metric::VOLUNTARY_SWITCHES, "voluntary_ctxt_switches:"),
             (Metric::INVOLUNTARY_SWITCHES, "nonvoluntary_ctxt_switches:"),

@@ -68,7 +68,7 @@ pub(crate) struct Sampler {
     /// Some process has its children reaped by the kernel, which adds them to no total.
     pub saw_sigchld_ignored: bool,
     tickets: Rc<()>,
-    /// How many descriptors may be held for `/proc` files, and as many again for perf counters.
+    /// How many descriptors may be held for each of these: `io` files, other `/proc` files, perf counters.
     pub descriptors: usize,
 }
 
@@ -146,6 +146,7 @@ impl Sampler {
         if self.searching {
             self.search(tree, own, &[own]);
         }
+        self.proc.begin_look(self.descriptors);
         let mut next = ROOT;
         while let Some((&id, process)) =
             tree.processes.range_mut(next..).find(|(_, process)| process.is_alive())
@@ -157,6 +158,7 @@ impl Sampler {
             };
             gone.extend((!is_there).then_some(id));
         }
+        self.proc.end_look();
         gone
     }
 

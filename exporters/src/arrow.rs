@@ -1,6 +1,9 @@
 //! Writes rows to an Arrow IPC file or a Parquet file, a batch at a time.
 
-use anyhow::Result;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
 use arrow_array::builder::{
     ArrayBuilder, BooleanBuilder, Float64Builder, Int64Builder, ListBuilder, StringBuilder,
     TimestampNanosecondBuilder,
@@ -14,7 +17,8 @@ use xjob_schemas::Nanos;
 
 use crate::{Format, Output};
 
-const BATCH_ROWS: usize = 65_536;
+/// Larger ones would no longer fit in the cache of a CPU.
+pub(crate) const BATCH_ROWS: usize = 8192;
 
 pub(crate) enum Cell<'a> {
     Time(Option<Nanos>),
@@ -78,10 +82,71 @@ enum File {
     Parquet(Box<ArrowWriter<Output>>),
 }
 
+impl File {
+    fn create(output: Output, format: Format, first: &RecordBatch) -> Result<Self> {
+        Ok(if format == Format::Parquet {
+            let properties =
+                WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+            Self::Parquet(ArrowWriter::try_new(output, first.schema(), Some(properties))?.into())
+        } else {
+            Self::Arrow(FileWriter::try_new(output, &first.schema())?.into())
+        })
+    }
+
+    fn write_all(self, mut batches: impl Iterator<Item = RecordBatch>) -> Result<Output> {
+        match self {
+            Self::Arrow(mut file) => batches
+                .try_for_each(|batch| file.write(&batch))
+                .and_then(|()| file.into_inner())
+                .map_err(plain),
+            Self::Parquet(mut file) => batches
+                .try_for_each(|batch| file.write(&batch))
+                .and_then(|()| file.into_inner())
+                .map_err(plain),
+        }
+    }
+}
+
+/// A thread writes each batch while the next is made.
+pub(crate) struct BatchFile(Option<(SyncSender<RecordBatch>, JoinHandle<Result<Output>>)>);
+
+impl BatchFile {
+    /// The table gets the names and types of `example`, which is not written.
+    pub(crate) fn create(output: Output, format: Format, example: &RecordBatch) -> Result<Self> {
+        let (file, (batches, made)) = (File::create(output, format, example)?, sync_channel(2));
+        let writer = std::thread::Builder::new().spawn(|| file.write_all(made.into_iter()))?;
+        Ok(Self(Some((batches, writer))))
+    }
+
+    pub(crate) fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        match &self.0 {
+            Some((batches, _)) if batches.send(batch).is_ok() => Ok(()),
+            _ => self.close().map(drop),
+        }
+    }
+
+    fn close(&mut self) -> Result<Output> {
+        let (batches, writer) = self.0.take().context("the file is closed")?;
+        drop(batches);
+        writer.join().expect("the writer does not panic")
+    }
+
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.close()?.finish()
+    }
+}
+
+impl Drop for BatchFile {
+    /// Removes the draft of a file that was not finished.
+    fn drop(&mut self) {
+        let _ = self.close();
+    }
+}
+
 pub(crate) struct TableFile {
     columns: Vec<(&'static str, Column)>,
     rows: usize,
-    file: File,
+    file: BatchFile,
 }
 
 fn take_batch(columns: &mut [(&'static str, Column)]) -> Result<RecordBatch> {
@@ -99,14 +164,7 @@ impl TableFile {
     ) -> Result<Self> {
         let mut columns: Vec<_> =
             example.into_iter().map(|(name, cell)| (name, Column::like(&cell))).collect();
-        let schema = take_batch(&mut columns)?.schema();
-        let file = if format == Format::Parquet {
-            let properties =
-                WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-            File::Parquet(ArrowWriter::try_new(output, schema, Some(properties))?.into())
-        } else {
-            File::Arrow(FileWriter::try_new(output, &schema)?.into())
-        };
+        let file = BatchFile::create(output, format, &take_batch(&mut columns)?)?;
         Ok(Self { columns, rows: 0, file })
     }
 
@@ -120,20 +178,13 @@ impl TableFile {
     }
 
     fn write_batch(&mut self) -> Result<()> {
-        let batch = take_batch(&mut self.columns)?;
         self.rows = 0;
-        match &mut self.file {
-            File::Arrow(file) => file.write(&batch).map_err(plain),
-            File::Parquet(file) => file.write(&batch).map_err(plain),
-        }
+        self.file.write(take_batch(&mut self.columns)?)
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {
         self.write_batch()?;
-        match self.file {
-            File::Arrow(file) => file.into_inner().map_err(plain)?.finish(),
-            File::Parquet(file) => file.into_inner().map_err(plain)?.finish(),
-        }
+        self.file.finish()
     }
 }
 

@@ -8,6 +8,7 @@ pub mod json;
 mod output;
 mod paraver;
 mod perfetto;
+mod samples;
 mod tables;
 
 use std::collections::HashMap;
@@ -143,6 +144,11 @@ pub fn export(jobs: &[JobState], source: &mut Source, path: &Path, table: Table)
         let mut trace = perfetto::Trace::create(path)?;
         let unread = feed(jobs, source, &mut trace)?;
         return trace.finish().map(|()| unread);
+    }
+    if table == Table::Samples {
+        let mut writer = samples::Writer::create(path, format)?;
+        let unread = feed(jobs, source, &mut writer)?;
+        return writer.finish().map(|()| unread);
     }
     let mut writer = tables::Writer::create(path, format, table)?;
     let unread = if table == Table::Events {

@@ -1,13 +1,10 @@
-//! The columns of the samples, processes and events tables.
+//! The columns of the processes, regions and events tables.
 
 use std::path::Path;
 
 use anyhow::Result;
 use xjob_aggregator::JobState;
-use xjob_schemas::{
-    Definition, Exit, LiveProcess, Measure, Message, Metric, Nanos, ProcessRecord, Region, Row,
-    Series, ThreadRecord, Value,
-};
+use xjob_schemas::{Exit, LiveProcess, Measure, Message, Metric, Nanos, Region};
 
 use crate::arrow::{Cell, TableFile};
 use crate::{Format, Output, Sink, Table, Unit, json};
@@ -16,19 +13,11 @@ type Named<'a> = (&'static str, Cell<'a>);
 
 /// The unit that a row is about.
 #[derive(Default)]
-struct Place {
-    job: String,
-    unit: u32,
+pub(crate) struct Place {
+    pub job: String,
+    pub unit: u32,
     rank: Option<u32>,
-    node: Option<String>,
-}
-
-/// The process or thread that a sample is of. All `None` for the unit.
-#[derive(Clone, Copy, Default)]
-struct Task {
-    process: Option<u32>,
-    pid: Option<u32>,
-    tid: Option<u32>,
+    pub node: Option<String>,
 }
 
 fn integer(number: Option<impl Into<i64>>) -> Cell<'static> {
@@ -36,7 +25,7 @@ fn integer(number: Option<impl Into<i64>>) -> Cell<'static> {
 }
 
 impl Place {
-    fn of(job: &JobState, unit: u32) -> Self {
+    pub(crate) fn of(job: &JobState, unit: u32) -> Self {
         let spec = job.units.get(&unit).map(|unit| &unit.spec);
         Self {
             job: job.id.to_string(),
@@ -51,29 +40,6 @@ impl Place {
             ("job", Cell::Text(Some(&self.job))),
             ("node", Cell::Text(self.node.as_deref())),
             ("unit", integer(Some(self.unit))),
-        ]
-    }
-
-    fn sample<'a>(
-        &'a self,
-        time: Nanos,
-        task: Task,
-        metric: &'a str,
-        value: Option<f64>,
-        text: Option<&'a str>,
-    ) -> [Named<'a>; 10] {
-        let [job, node, unit] = self.cells();
-        [
-            ("time", Cell::Time(Some(time))),
-            job,
-            node,
-            unit,
-            ("process", integer(task.process)),
-            ("pid", integer(task.pid)),
-            ("tid", integer(task.tid)),
-            ("metric", Cell::Text(Some(metric))),
-            ("value", Cell::Float(value)),
-            ("text", Cell::Text(text)),
         ]
     }
 
@@ -147,9 +113,7 @@ impl Writer {
     pub(crate) fn create(path: &Path, format: Format, table: Table) -> Result<Self> {
         let (output, place) = (Output::create(path)?, Place::default());
         let file = match table {
-            Table::Samples => {
-                TableFile::create(output, format, place.sample(0, Task::default(), "", None, None))
-            }
+            Table::Samples => unreachable!("that has a writer of its own"),
             Table::Processes => {
                 TableFile::create(output, format, place.process(&LiveProcess::default()))
             }
@@ -175,53 +139,6 @@ impl Writer {
 impl Sink for Writer {
     fn begin(&mut self, unit: Unit) {
         self.place = Place::of(unit.job, unit.id);
-    }
-
-    fn sample(
-        &mut self,
-        _: Unit,
-        process: Option<&ProcessRecord>,
-        thread: Option<&ThreadRecord>,
-        row: &Row,
-    ) -> Result<()> {
-        let mut known = row
-            .values
-            .iter()
-            .filter(|_| self.table == Table::Samples)
-            .filter_map(|(metric, value)| Some((metric.info()?, value)));
-        let task = Task {
-            process: process.map(|process| process.id),
-            pid: process.map(|process| process.pid),
-            tid: thread.map(|thread| thread.tid),
-        };
-        known.try_for_each(|(info, value)| {
-            self.file.push(self.place.sample(
-                row.time,
-                task,
-                info.name,
-                Some(info.scale(value)),
-                None,
-            ))
-        })
-    }
-
-    fn series(&mut self, _: Unit, definition: &Definition, series: &Series) -> Result<()> {
-        let task = Task { process: series.pid.map(|_| series.process), pid: series.pid, tid: None };
-        series
-            .times
-            .iter()
-            .zip(&series.values)
-            .filter(|_| self.table == Table::Samples)
-            .try_for_each(|(&time, value)| {
-                let text = if let Value::Text(text) = value { Some(text.as_str()) } else { None };
-                self.file.push(self.place.sample(
-                    time,
-                    task,
-                    &definition.name,
-                    crate::number(definition, value),
-                    text,
-                ))
-            })
     }
 
     fn region(&mut self, _: Unit, region: &Region) -> Result<()> {

@@ -5,10 +5,20 @@
 
 /// Those in which the kernel and xjob count: clock ticks, pages, KiB and microseconds.
 const UNITS: [i64; 5] = [10_000_000, 4096, 1024, 1000, 1];
+/// A division by a constant is several times as fast as any other.
+const DIVISIONS: [Division; UNITS.len()] =
+    [divide::<0>, divide::<1>, divide::<2>, divide::<3>, divide::<4>];
 const UNIT_BITS: u32 = 3;
 const ORDERS: usize = 3;
 const ORDER_BITS: u32 = 2;
 const LENGTH_BITS: u32 = 7;
+
+type Division = fn(&[i64]) -> Option<Vec<i64>>;
+
+fn divide<const UNIT: usize>(numbers: &[i64]) -> Option<Vec<i64>> {
+    let is_whole = numbers.iter().all(|number| number % UNITS[UNIT] == 0);
+    is_whole.then(|| numbers.iter().map(|number| number / UNITS[UNIT]).collect())
+}
 
 fn zigzag(number: i64) -> u64 {
     (number << 1 ^ number >> 63) as u64
@@ -60,10 +70,10 @@ impl Packer {
     }
 
     pub(crate) fn column(&mut self, numbers: &[i64]) {
-        let divides = |&unit: &i64| unit == 1 || numbers.iter().all(|number| number % unit == 0);
-        let unit = UNITS.iter().position(divides).expect("1 divides all");
-        let scaled =
-            || numbers.iter().map(|&it| if UNITS[unit] == 1 { it } else { it / UNITS[unit] });
+        let (unit, quotients) = (DIVISIONS.iter().enumerate())
+            .find_map(|(unit, divide)| Some((unit, divide(numbers)?)))
+            .expect("1 divides all");
+        let scaled = || quotients.iter().copied();
         let mut costs = [0; ORDERS];
         for residue in residues(scaled()) {
             (0..ORDERS).for_each(|order| costs[order] += u64::from(length(residue[order])));
@@ -117,14 +127,22 @@ impl<'a> Unpacker<'a> {
 
     pub(crate) fn bits(&mut self, count: u32) -> Option<u64> {
         let bits = self.peek() & ((1_u128 << count) - 1) as u64;
-        self.at += Some(count as usize).filter(|&count| count <= self.left())?;
-        Some(bits)
+        self.skip(count).map(|()| bits)
+    }
+
+    fn skip(&mut self, count: u32) -> Option<()> {
+        (count as usize <= self.left()).then(|| self.at += count as usize)
     }
 
     pub(crate) fn count(&mut self) -> Option<u32> {
-        let rest = Some(self.peek().trailing_zeros()).filter(|&rest| rest <= u32::BITS)?;
-        self.bits(rest + 1)?;
-        ((1 << rest | self.bits(rest)?) - 1).try_into().ok()
+        let bits = self.peek();
+        let rest = Some(bits.trailing_zeros()).filter(|&rest| rest <= u32::BITS)?;
+        let low = if rest < u32::BITS {
+            self.skip(2 * rest + 1).map(|()| bits >> (rest + 1) & ((1 << rest) - 1))
+        } else {
+            self.skip(rest + 1).and_then(|()| self.bits(rest))
+        };
+        ((1 << rest | low?) - 1).try_into().ok()
     }
 
     pub(crate) fn column(&mut self, count: usize) -> Option<Vec<i64>> {

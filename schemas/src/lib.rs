@@ -24,6 +24,7 @@ mod series;
 mod staging;
 mod subject;
 mod terminal;
+mod values;
 
 pub use access::{Credential, CredentialKind, DirectoryChange, Right, Subscription, User, Webhook};
 pub use batch::*;
@@ -42,7 +43,7 @@ pub use id::{
     FIRST_STEP_UNIT, JobId, TaskId, UnitId, WriterId, placed_unit, stable_hash, step_units,
 };
 pub use message::{Body, DecodeError, FORMAT_VERSION, Message};
-pub use metric::{Kind, Measure, Metric, MetricInfo, Values};
+pub use metric::{Kind, Measure, Metric, MetricInfo};
 pub use offer::{
     ANY_CLUSTER, Attribute, Attributes, Holdings, MOST_GPUS, Offer, SUPPLIED, Wants, file_key,
 };
@@ -61,6 +62,7 @@ pub use series::Series;
 pub use staging::*;
 pub use subject::{Filter, Stream, Subject, Topic};
 pub use terminal::*;
+pub use values::Values;
 
 /// Nanoseconds: a duration, or a time since the Unix epoch.
 pub type Nanos = i64;

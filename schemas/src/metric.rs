@@ -1,12 +1,10 @@
 //! What is measured: each metric's stored number, name, measure and meaning, declared together.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::seconds;
 
-/// A metric, by the number that is stored for it. Numbers are never reassigned.
+/// A metric, by the number that is stored for it. Numbers are below 128, and are never reassigned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Metric(pub u32);
 
@@ -147,126 +145,6 @@ impl Metric {
     }
 }
 
-/// At most one value of each metric. What is unknown is absent, never zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Values(Vec<(Metric, i64)>);
-
-impl Values {
-    pub(crate) fn with_capacity(count: usize) -> Self {
-        Self(Vec::with_capacity(count))
-    }
-
-    /// Times in whole microseconds. Below that they are noise, which would cost a byte each to store.
-    pub fn round_times(&mut self) {
-        for (metric, value) in &mut self.0 {
-            if metric.info().is_some_and(|info| info.measure == Measure::Time) {
-                *value -= *value % 1000;
-            }
-        }
-    }
-
-    pub fn get(&self, metric: Metric) -> Option<i64> {
-        self.find(metric).ok().map(|index| self.0[index].1)
-    }
-
-    pub fn set(&mut self, metric: Metric, value: i64) {
-        self.combine(metric, value, |_, new| new);
-    }
-
-    /// Keeps the greater of the old value and this one.
-    pub fn raise(&mut self, metric: Metric, value: i64) {
-        self.combine(metric, value, i64::max);
-    }
-
-    pub fn add(&mut self, metric: Metric, value: i64) {
-        self.combine(metric, value, i64::saturating_add);
-    }
-
-    /// Takes in newer readings: gauges are replaced, and counters and peaks never go back.
-    pub fn update(&mut self, newer: &Self) {
-        for (metric, value) in newer.iter() {
-            match metric.kind() {
-                Some(Kind::Counter | Kind::Peak) => self.raise(metric, value),
-                Some(Kind::Gauge) | None => self.set(metric, value),
-            }
-        }
-    }
-
-    /// Adds the other's counters to these, and ignores its other metrics.
-    pub fn add_counters(&mut self, other: &Self) {
-        for (metric, value) in other.iter() {
-            if metric.kind() == Some(Kind::Counter) {
-                self.add(metric, value);
-            }
-        }
-    }
-
-    pub fn retain(&mut self, mut keep: impl FnMut(Metric, i64) -> bool) {
-        self.0.retain(|&(metric, value)| keep(metric, value));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// In order of metric.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Metric, i64)> + '_ {
-        self.0.iter().copied()
-    }
-
-    fn find(&self, metric: Metric) -> Result<usize, usize> {
-        match self.0.last() {
-            Some(&(last, _)) if metric <= last => {
-                self.0.binary_search_by_key(&metric, |&(metric, _)| metric)
-            }
-            _ => Err(self.0.len()),
-        }
-    }
-
-    fn combine(&mut self, metric: Metric, value: i64, with: impl Fn(i64, i64) -> i64) {
-        match self.find(metric) {
-            Ok(index) => self.0[index].1 = with(self.0[index].1, value),
-            Err(index) => {
-                // Most come to hold about so many.
-                self.0.reserve(if self.0.capacity() == 0 { 16 } else { 0 });
-                self.0.insert(index, (metric, value))
-            }
-        }
-    }
-}
-
-impl Extend<(Metric, i64)> for Values {
-    fn extend<I: IntoIterator<Item = (Metric, i64)>>(&mut self, pairs: I) {
-        pairs.into_iter().for_each(|(metric, value)| self.set(metric, value));
-    }
-}
-
-impl FromIterator<(Metric, i64)> for Values {
-    fn from_iter<I: IntoIterator<Item = (Metric, i64)>>(pairs: I) -> Self {
-        let mut values = Self::default();
-        values.extend(pairs);
-        values
-    }
-}
-
-impl<const N: usize> From<[(Metric, i64); N]> for Values {
-    fn from(pairs: [(Metric, i64); N]) -> Self {
-        pairs.into_iter().collect()
-    }
-}
-
-impl Serialize for Values {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
-    }
-}
-
-impl<'de> Deserialize<'de> for Values {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(BTreeMap::deserialize(deserializer)?.into_iter().collect()))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -276,13 +154,5 @@ mod tests {
         for info in Metric::ALL {
             assert_eq!(info.metric.info().map(|found| found.name), Some(info.name));
         }
-    }
-
-    #[test]
-    fn an_update_lowers_gauges_but_not_counters_or_peaks() {
-        let mut values =
-            Values::from([(Metric::CPU, 9), (Metric::RSS, 9), (Metric::PEAK_MEMORY, 9)]);
-        values.update(&[(Metric::CPU, 1), (Metric::RSS, 1), (Metric::PEAK_MEMORY, 1)].into());
-        assert_eq!(values, [(Metric::CPU, 9), (Metric::RSS, 1), (Metric::PEAK_MEMORY, 9)].into());
     }
 }

@@ -70,34 +70,27 @@ fn unpack(bytes: &[u8]) -> Option<Vec<Row>> {
     let count = Some(bits.count()? as usize).filter(|&count| count <= MOST_ROWS)?;
     let (times, processes, threads) =
         (bits.column(count)?, bits.column(count)?, bits.column(count)?);
-    let (mut columns, mut sizes, mut total, mut next) =
-        (Vec::<Column>::new(), vec![0; count], 0, 0_u32);
+    let mut rows = Vec::with_capacity(count);
+    for (index, time) in times.into_iter().enumerate() {
+        let (process, thread) =
+            (processes[index].try_into().ok()?, threads[index].try_into().ok()?);
+        rows.push(Row { time, process, thread, values: Values::default() });
+    }
+    let (mut indices, mut total, mut next) = (Vec::with_capacity(count), 0, 0_u32);
     for _ in 0..bits.count()? {
-        let metric = next.checked_add(bits.count()?)?;
-        let (is_full, mut indices) = (bits.bits(1)? == 1, Vec::with_capacity(count));
-        for (row, size) in sizes.iter_mut().enumerate() {
+        let (metric, is_full) = (next.checked_add(bits.count()?)?, bits.bits(1)? == 1);
+        for row in 0..count {
             if is_full || bits.bits(1)? == 1 {
                 indices.push(row);
-                *size += 1;
             }
         }
         (next, total) = (metric.saturating_add(1), total + indices.len());
         (!indices.is_empty() && total <= MOST_VALUES).then_some(())?;
         let values = bits.column(indices.len())?;
-        indices.shrink_to_fit();
-        columns.push((Metric(metric), indices, values));
-    }
-    let mut rows = Vec::with_capacity(count);
-    for (index, size) in sizes.into_iter().enumerate() {
-        let (process, thread) =
-            (processes[index].try_into().ok()?, threads[index].try_into().ok()?);
-        rows.push(Row { time: times[index], process, thread, values: Values::with_capacity(size) });
-    }
-    for (metric, indices, values) in columns {
         indices
-            .into_iter()
+            .drain(..)
             .zip(values)
-            .for_each(|(row, value)| rows[row].values.set(metric, value));
+            .for_each(|(row, it)| rows[row].values.set(Metric(metric), it));
     }
     Some(rows)
 }

@@ -28,7 +28,7 @@ pub fn random<const BYTES: usize>() -> String {
 
 #[expect(
     deprecated,
-    reason = "it has no post-quantum key exchange, but is the one that the HTTP client has too"
+    reason = "it has no post-quantum key exchange, but is a fraction of the size of the other"
 )]
 pub fn tls_provider() -> Arc<CryptoProvider> {
     async_nats::rustls::crypto::ring::default_provider().into()

@@ -223,7 +223,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.armed.is_empty()
     }
 

@@ -38,6 +38,19 @@ fn carrier(pid: Pid) -> Builder<'static> {
     builder
 }
 
+/// The kernel rewrites its own code when the first event on a machine is opened and when the last is
+/// closed, which takes milliseconds. While this is held, that is not a job's to wait for.
+pub struct WarmPerf {
+    _event: Option<perf_event::Counter>,
+}
+
+impl WarmPerf {
+    pub fn hold() -> Self {
+        let mut faults = counters::counting(xjob_schemas::Metric::PAGE_FAULTS, 0);
+        Self { _event: faults.enabled(false).build().ok() }
+    }
+}
+
 struct Ring {
     sampler: Sampler,
     bytes: usize,

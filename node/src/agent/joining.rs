@@ -160,6 +160,7 @@ pub(super) fn join(
     agent.join();
     spawn("orders", move || orders.run(log))?;
     spawn("signals", move || _ = stop.wait().map(|_| _ = events.send(Event::Stop)))?;
+    let _perf = xjob_collectors::WarmPerf::hold();
     agent.begin_waiting();
     joined();
     agent.run(&inbox).map(|()| agent.leave())

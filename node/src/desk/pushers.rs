@@ -13,6 +13,8 @@ use xjob_schemas::{MILLISECOND, Nanos, Region, TaskId};
 use super::Unit;
 
 const LOOK_EVERY: Nanos = 4 * MILLISECOND;
+/// A rule is waiting for them.
+const LOOK_FOR_RULES: Nanos = 2 * MILLISECOND;
 const QUIET_SPELL: Nanos = 250 * MILLISECOND;
 const MOST_PUSHERS: usize = 10_000;
 /// Enough to empty every lane of a process that has ended.
@@ -95,8 +97,9 @@ impl Pushers {
         // A push that missed the flag is found by one more look.
         let quiet = now - self.last_value > QUIET_SPELL;
         if std::mem::replace(&mut self.asleep, quiet) != quiet || !quiet {
+            let pause = if watch.rules.is_empty() { LOOK_EVERY } else { LOOK_FOR_RULES };
             self.next_look =
-                (!self.all.is_empty()).then_some(if unfinished { now } else { now + LOOK_EVERY });
+                (!self.all.is_empty()).then_some(if unfinished { now } else { now + pause });
         } else {
             self.next_look.take_if(|&mut due| due <= now);
         }

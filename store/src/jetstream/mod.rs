@@ -4,6 +4,7 @@
 //! first message of its subject.
 
 mod reader;
+mod runtime;
 mod servers;
 mod streams;
 
@@ -15,12 +16,13 @@ use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, LastRawMessageErrorKind};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
-use tokio::runtime::Runtime;
+
 use xjob_schemas::{Filter, Stream};
 
 use crate::{Claim, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result};
 pub(crate) use servers::Servers;
 
+use runtime::Runtime;
 use streams::{BLOBS, MARK, Streams, is_clustered};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,11 +50,7 @@ impl JetStream {
 
     pub(crate) fn connect_to(servers: Servers) -> Result<Self> {
         let shards = streams::wanted_shards()?;
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .map_err(|error| servers.error(error))?;
+        let runtime = Runtime::start().map_err(|error| servers.error(error))?;
         let (context, streams) = runtime.block_on(async {
             let connecting =
                 servers.options().connection_timeout(CONNECT_TIMEOUT).connect(&servers.0[..]);

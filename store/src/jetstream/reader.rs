@@ -18,6 +18,8 @@ const PAGE_ENTRIES: usize = 512;
 const PAGE_BYTES: usize = 4 << 20;
 /// The longest that one pull waits, which bounds how long a dead server goes unnoticed.
 const LONGEST_PULL: Duration = Duration::from_secs(10);
+/// One that waits less may expire before it is served.
+const SHORTEST_PULL: Duration = Duration::from_millis(100);
 const CONSUMER_IDLE: Duration = Duration::from_secs(30);
 /// A 2.9 server now and then holds a pull that was not to wait. A new consumer is quicker than its answer.
 const FIRST_PATIENCE: Duration = Duration::from_millis(300);
@@ -31,6 +33,8 @@ pub(super) struct Cursor<'a> {
     consumer: Option<PullConsumer>,
     /// How many messages that consumer has delivered.
     delivered: u64,
+    /// The last message said that none was behind it.
+    has_caught_up: bool,
 }
 
 impl<'a> Cursor<'a> {
@@ -39,7 +43,7 @@ impl<'a> Cursor<'a> {
         (part, subject): (&'a Part, String),
         after: Position,
     ) -> Self {
-        Self { log, part, subject, after, consumer: None, delivered: 0 }
+        Self { log, part, subject, after, consumer: None, delivered: 0, has_caught_up: false }
     }
 
     /// Adds to `entries` what one request brings. They are good even if this then fails.
@@ -107,6 +111,7 @@ impl<'a> Cursor<'a> {
             let message = jetstream::Message { message, context: self.log.context.clone() };
             let info = message.info()?;
             (self.delivered, pending) = (self.delivered + 1, info.pending);
+            self.has_caught_up = pending == 0;
             if info.consumer_sequence != self.delivered {
                 return Err("a message was lost on its way from the server".into());
             }
@@ -139,7 +144,9 @@ impl<'a> Cursor<'a> {
 impl Reader for Cursor<'_> {
     fn next(&mut self, wait: Duration) -> Result<Vec<Entry>> {
         let deadline = Instant::now() + wait;
-        let mut entries = self.page(Duration::ZERO)?;
+        let is_current = std::mem::take(&mut self.has_caught_up) && wait >= SHORTEST_PULL;
+        let mut entries =
+            self.page(if is_current { wait.min(LONGEST_PULL) } else { Duration::ZERO })?;
         while entries.is_empty() {
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() {
