@@ -1,5 +1,6 @@
 """Runs commands in turns, times them, and reads what a running process has used."""
 
+import ctypes
 import os
 import shlex
 import shutil
@@ -9,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 NOBODY = 65534
@@ -25,18 +26,30 @@ def identities() -> dict[str, str]:
     return {"user": f"setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups env XJOB_HOME={home}", "root": "env"}
 
 
+@contextmanager
+def in_network_of(pid: str) -> Iterator[None]:
+    with open("/proc/self/ns/net") as own, open(f"/proc/{pid}/ns/net") as other:
+        assert ctypes.CDLL(None).setns(other.fileno(), 0) == 0
+        try:
+            yield
+        finally:
+            assert ctypes.CDLL(None).setns(own.fileno(), 0) == 0
+
+
 def seconds(command: str) -> float:
-    """A leading `env NAME=VALUE` is not timed."""
+    """A leading `env NAME=VALUE` or `nsenter --target PID --net` is not timed."""
     words, environment = shlex.split(command), dict(os.environ)
     while words[0] == "env" or "=" in words[0]:
         name, is_setting, value = words.pop(0).partition("=")
         environment.update({name: value} if is_setting else {})
+    network, words = (in_network_of(words[2]), words[4:]) if words[0] == "nsenter" else (nullcontext(), words)
     program = shutil.which(words[0]) or words[0]
-    silence = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    began = time.perf_counter()
-    _, status = os.waitpid(os.posix_spawn(program, words, environment, file_actions=silence), 0)
-    assert status == 0, command
-    return time.perf_counter() - began
+    silence = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+    with network:
+        began = time.perf_counter()
+        _, status = os.waitpid(os.posix_spawn(program, words, environment, file_actions=silence), 0)
+        assert status == 0, command
+        return time.perf_counter() - began
 
 
 def output(command: str) -> str:

@@ -13,6 +13,10 @@ from runners import xjob_commands
 ID_DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
+def id_number(job: str) -> int:
+    return sum(ID_DIGITS.index(digit) << 5 * place for place, digit in enumerate(reversed(job)))
+
+
 def until_idle(home: Path) -> None:
     """A manager and an agent that were started on demand leave by themselves."""
     for lock in home.glob("*/*.lock"):
@@ -26,7 +30,7 @@ def aged(count: int) -> tuple[Path, str]:
     is_new = not home.exists()
     job = xjob_commands(f"env XJOB_HOME={home}", 1).status.split()[-1]
     until_idle(home)
-    bits = sum(ID_DIGITS.index(digit) << 5 * place for place, digit in enumerate(reversed(job)))
+    bits = id_number(job)
     with sqlite3.connect(next(home.glob("*/log.db"))) as log:
         log.execute("PRAGMA cache_size = -1000000")
         rows = log.execute("SELECT unit, topic, stored, payload FROM events WHERE job = ?", [bits]).fetchall()

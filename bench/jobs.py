@@ -22,7 +22,7 @@ def submit() -> None:
     with runners(TASKS) as found:
         ones = {name: runner.one for name, runner in found.items()}
         report("Submitting `true` and waiting, 0.2 s apart, ms", in_turns(20, ones, after_a_pause), 1000)
-        back_to_back = {name: [seconds(command) for _ in range(NODES)] for name, command in ones.items()}
+        back_to_back = {name: [seconds(command) for _ in range(100 * SCALE)] for name, command in ones.items()}
         report("The same back to back, ms", back_to_back, 1000)
         statuses = {name: runner.status for name, runner in found.items()}
         report("One job's status, ms", in_turns(100, statuses, seconds), 1000)
@@ -48,20 +48,21 @@ def start_all(units: int) -> tuple[str, float]:
 def nodes() -> None:
     with nats_server() as url, patch.dict(os.environ, XJOB_URL=url), ExitStack() as stack:
         stack.enter_context(running("xjob manager"))
-        agents = [
-            stack.enter_context(running(f"xjob agent --allow-root --cpus 1 --name n{number}")) for number in range(100)
-        ]
+        agent = "xjob agent --allow-root --cpus 1 --name"
+        agents = [stack.enter_context(running(f"{agent} n{number}")) for number in range(NODES)]
         output(f"xjob nodes --wait {NODES}")
-        print(f"\n{NODES} agents on JetStream: a job's start, s; and `ps` of its processes 5 s later, ms")
+        print(f"\n{NODES} agents on JetStream: a job's start, s; `ps` of its processes 5 s later, and 40 s later, ms")
         for units in (NODES // 10, NODES):
-            starts, views = [], []
-            for _ in range(3):
+            starts, views = [], {}
+            for ages in ([5], [5], [5, 35]):
                 job, took = start_all(units)
-                time.sleep(5)
                 starts.append(took)
-                views += [seconds(f"xjob ps {job}") for _ in range(10)]
+                for age in ages:
+                    time.sleep(age)
+                    views[age] = [seconds(f"xjob ps {job}") for _ in range(20)]
                 output(f"xjob cancel {job}")
                 # Idle supervisors leave, so each start has to make its own.
                 time.sleep(6)
-            print(f"  {units:>3} units: {spread(starts):<28} {spread(views, 1000)}", flush=True)
+            young, old = (spread(times, 1000) for times in views.values())
+            print(f"  {units:>3} units: {spread(starts):<28} {young:<28} {old}", flush=True)
         print(f"  An idle agent afterwards, MiB: {spread([resident_mib(agent.pid, 'VmRSS') for agent in agents])}")

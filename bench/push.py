@@ -31,8 +31,8 @@ def push() -> None:
         c = f"push-cost-c {BURSTS} {CALLS}"
         python = f"{shlex.join([sys.executable, str(PYTHON_PROGRAM)])} {BURSTS} {CALLS}"
         compiled = {
-            "loopback UDP send": f"{c} udp {port}",
             "clock read": f"{c} clock {port}",
+            "loopback UDP send": f"{c} udp {port}",
             "xjob from C": f"{c} push {port}",
             "xjob from Rust": f"push-cost-rust {BURSTS} {CALLS}",
         }

@@ -99,12 +99,13 @@ def slurm() -> Iterator[Runner]:
 @contextmanager
 def runners(tasks: int) -> Iterator[dict[str, Runner]]:
     with ExitStack() as stack:
-        found = {"task-spooler": stack.enter_context(task_spooler())}
-        for name, program, start in [("Slurm", "slurmctld", slurm), ("HyperQueue", "hq", lambda: hyperqueue(tasks))]:
+        found = {}
+        for name, program, peer in [("HyperQueue", "hq", hyperqueue(tasks)), ("Slurm", "slurmctld", slurm())]:
             if os.geteuid() == 0 and shutil.which(program):
-                found[name] = stack.enter_context(start())
+                found[name] = stack.enter_context(peer)
             else:
                 print(f"{name} is left out: it needs root, and {program} on PATH")
+        found["task-spooler"] = stack.enter_context(task_spooler())
         found["xjob on JetStream"] = stack.enter_context(xjob_on_nats(tasks))
         found["xjob embedded"] = xjob_commands("env", tasks)
         yield found

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import sqlite3
 import subprocess
 import time
 from functools import cache
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import SCALE, cpu_seconds, in_turns, nats_process, output, report, resident_mib, spread
+from history import id_number
 from watching import make, spinners
 
 
@@ -29,8 +31,21 @@ def pipeline(job: str, words: str) -> Any:
     return json.loads(subprocess.check_output(["pipeline", job, *words.split()]))
 
 
+def stored_bytes(job: str) -> int:
+    """What the embedded log's pages hold of the job's samples stream, with each row's keys and the indexes."""
+    number = id_number(job)
+    with sqlite3.connect(next(Path(os.environ["XJOB_HOME"]).glob("*/log.db"))) as log, sqlite3.connect("") as copy:
+        log.backup(copy)
+        used = "SELECT sum(pgsize - unused) FROM dbstat"
+        (before,) = copy.execute(used).fetchone()
+        copy.execute("DELETE FROM samples WHERE job = ?", [number])
+        return int(before - copy.execute(used).fetchone()[0])
+
+
 def size() -> None:
-    print("\nBytes for each sample: in its message; with checkpoints; and with the records of processes too")
+    print(
+        "\nBytes for each sample: in its message; with checkpoints; with the records of processes; in the embedded log"
+    )
     for title, job in [
         ("100 busy processes", recording()),
         ("a million pushes a second", record("push-stream-c rate 2")),
@@ -40,7 +55,7 @@ def size() -> None:
     ]:
         found = pipeline(job, "size")
         rest = found["bytes"] - found["record_bytes"]
-        parts = (rest - found["checkpoint_bytes"], rest, found["bytes"])
+        parts = (rest - found["checkpoint_bytes"], rest, found["bytes"], stored_bytes(job))
         figures = "".join(f"{part / found['samples']:8.2f}" for part in parts)
         print(f"  {title:<26}{figures}   of {found['samples']:,} samples", flush=True)
 

@@ -5,7 +5,6 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,8 +17,9 @@ def xjob_runs(job: str) -> dict[str, str]:
     return {f"xjob as {who}": f"{prefix} xjob run --quiet -- {job}" for who, prefix in identities().items()}
 
 
-def cost_of_watching(job: str, processes: int, length: int) -> Callable[[str], float]:
-    """A monitor's CPU seconds for each second. pidstat is given the job's processes, and no others."""
+def beside_pidstat(title: str, job: str, processes: int, which: str = "PIDS") -> None:
+    """A monitor's CPU time for each second. `PIDS` gives pidstat the job's processes, and no others."""
+    peaks = {}
 
     def measure(command: str) -> float:
         with ExitStack() as stack:
@@ -31,17 +31,19 @@ def cost_of_watching(job: str, processes: int, length: int) -> Callable[[str], f
             monitor = stack.enter_context(running(command))
             time.sleep(4 + SCALE)
             before, began = cpu_seconds(monitor.pid), time.monotonic()
-            time.sleep(length)
-            return (cpu_seconds(monitor.pid) - before) / (time.monotonic() - began)
+            time.sleep(8)
+            cost = (cpu_seconds(monitor.pid) - before) / (time.monotonic() - began)
+            peaks["pidstat" if command.startswith("pidstat") else "xjob"] = resident_mib(monitor.pid, "VmHWM")
+            return cost
 
-    return measure
+    results = in_turns(3, {"pidstat": f"pidstat -urd -p {which} 1", **xjob_runs(job)}, measure)
+    report(f"Watching {title} once a second: the monitor's CPU, ms per s", results, 1000)
+    print("  Peak MiB: " + ", ".join(f"{name} {peak:.1f}" for name, peak in peaks.items()), flush=True)
 
 
 def idle() -> None:
     count = 1000 * SCALE
-    job = f"known idle {count} 120000"
-    results = in_turns(3, {"pidstat": "pidstat -urd -p ALL 1", **xjob_runs(job)}, cost_of_watching(job, count, 10))
-    report(f"Watching {count:,} idle processes once a second: the monitor's CPU, ms per s", results, 1000)
+    beside_pidstat(f"{count:,} idle processes", f"known idle {count} 120000", count, "ALL")
 
 
 def spinners(count: int) -> str:
@@ -52,23 +54,18 @@ def spinners(count: int) -> str:
 
 def busy() -> None:
     count = 100 * SCALE
-    job = spinners(count)
-    results = in_turns(3, {"pidstat": "pidstat -urd -p PIDS 1", **xjob_runs(job)}, cost_of_watching(job, count, 8))
-    report(f"Watching {count:,} busy processes once a second: the monitor's CPU, ms per s", results, 1000)
+    beside_pidstat(f"{count:,} busy processes", spinners(count), count)
 
 
 def single() -> None:
-    job = "sh -c 'while :; do :; done'"
-    results = in_turns(3, {"pidstat": "pidstat -urd -p PIDS 1", **xjob_runs(job)}, cost_of_watching(job, 0, 10))
-    report("Watching one busy process once a second: the monitor's CPU, % of a core", results, 100)
+    beside_pidstat("one busy process", "sh -c 'while :; do :; done'", 0)
 
 
 def start() -> None:
-    commands = {"GNU time": "time --output time.log true", **xjob_runs("true")}
-    # Each `setpriv` and `env` would be timed too.
-    commands.pop("xjob as user" if os.geteuid() == 0 else "", None)
+    # As whoever runs this: a change of account would be timed too.
+    commands = {"GNU time": "time true", "xjob": "xjob run --quiet -- true"}
     # A perf event on an idle machine is slow to open, unless another is open.
-    with running("xjob run --quiet --interval 1h -- sleep 1h"):
+    with running("env XJOB_HOME=apart xjob run --quiet --interval 1h -- sleep 1h"):
         report("Running `true`, ms", in_turns(200, commands, seconds), 1000)
     report("The same, ms", in_turns(5, {"psrecord": "psrecord --interval 1 --log psrecord.log true"}, seconds), 1000)
 

@@ -15,7 +15,7 @@ const SECTOR_BYTES: i64 = 512;
 const HEAD: usize = 256;
 
 /// It is opened once, since that costs as much as reading it.
-struct Source(&'static str, OnceLock<Option<File>>);
+struct Source(&'static str, OnceLock<File>);
 
 static STAT: Source = Source("/proc/stat", OnceLock::new());
 static MEMORY: Source = Source("/proc/meminfo", OnceLock::new());
@@ -25,7 +25,10 @@ static DISKS: Source = Source("/proc/diskstats", OnceLock::new());
 
 impl Source {
     fn read_at(&self, bytes: &mut [u8], offset: usize) -> Option<usize> {
-        self.1.get_or_init(|| File::open(self.0).ok()).as_ref()?.read_at(bytes, offset as u64).ok()
+        if self.1.get().is_none() {
+            let _ = self.1.set(File::open(self.0).ok()?);
+        }
+        self.1.get()?.read_at(bytes, offset as u64).ok()
     }
 
     fn head(&self) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Writes rows to an Arrow IPC file or a Parquet file, a batch at a time.
 
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
@@ -93,34 +93,41 @@ impl File {
         })
     }
 
-    fn write_all(self, mut batches: impl Iterator<Item = RecordBatch>) -> Result<Output> {
+    fn write_all(self, batches: Receiver<Made>) -> Result<Output> {
         match self {
-            Self::Arrow(mut file) => batches
-                .try_for_each(|batch| file.write(&batch))
-                .and_then(|()| file.into_inner())
-                .map_err(plain),
-            Self::Parquet(mut file) => batches
-                .try_for_each(|batch| file.write(&batch))
-                .and_then(|()| file.into_inner())
-                .map_err(plain),
+            Self::Arrow(mut file) => {
+                while let Some(batch) = batches.recv()? {
+                    file.write(&batch).map_err(plain)?;
+                }
+                file.into_inner().map_err(plain)
+            }
+            Self::Parquet(mut file) => {
+                while let Some(batch) = batches.recv()? {
+                    file.write(&batch).map_err(plain)?;
+                }
+                file.into_inner().map_err(plain)
+            }
         }
     }
 }
 
+/// A batch, or none after the last. Only then is the footer written, so half a table never reads as a whole one.
+type Made = Option<RecordBatch>;
+
 /// A thread writes each batch while the next is made.
-pub(crate) struct BatchFile(Option<(SyncSender<RecordBatch>, JoinHandle<Result<Output>>)>);
+pub(crate) struct BatchFile(Option<(SyncSender<Made>, JoinHandle<Result<Output>>)>);
 
 impl BatchFile {
     /// The table gets the names and types of `example`, which is not written.
     pub(crate) fn create(output: Output, format: Format, example: &RecordBatch) -> Result<Self> {
         let (file, (batches, made)) = (File::create(output, format, example)?, sync_channel(2));
-        let writer = std::thread::Builder::new().spawn(|| file.write_all(made.into_iter()))?;
+        let writer = std::thread::Builder::new().spawn(|| file.write_all(made))?;
         Ok(Self(Some((batches, writer))))
     }
 
     pub(crate) fn write(&mut self, batch: RecordBatch) -> Result<()> {
         match &self.0 {
-            Some((batches, _)) if batches.send(batch).is_ok() => Ok(()),
+            Some((batches, _)) if batches.send(Some(batch)).is_ok() => Ok(()),
             _ => self.close().map(drop),
         }
     }
@@ -132,6 +139,7 @@ impl BatchFile {
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {
+        let _ = self.0.as_ref().map(|(batches, _)| batches.send(None));
         self.close()?.finish()
     }
 }

@@ -186,10 +186,6 @@ impl Log for Guard {
         self.hub.log.head(stream)
     }
 
-    fn ends(&self, stream: Stream) -> Result<Vec<Position>> {
-        self.hub.log.ends(stream)
-    }
-
     fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()> {
         if bytes.len() > MAX_PAYLOAD {
             return Err(Error::TooLarge(bytes.len()));

@@ -50,7 +50,7 @@ impl JetStream {
 
     pub(crate) fn connect_to(servers: Servers) -> Result<Self> {
         let shards = streams::wanted_shards()?;
-        let runtime = Runtime::start().map_err(|error| servers.error(error))?;
+        let mut runtime = Runtime::start().map_err(|error| servers.error(error))?;
         let (context, streams) = runtime.block_on(async {
             let connecting =
                 servers.options().connection_timeout(CONNECT_TIMEOUT).connect(&servers.0[..]);
@@ -71,6 +71,7 @@ impl JetStream {
                 }
             }
         })?;
+        runtime.keep_connected(context.client()).map_err(|error| servers.error(error))?;
         match shards.filter(|&wanted| wanted != streams.shards) {
             None => Ok(Self { servers, context, streams, runtime }),
             Some(wanted) => Err(Error::Setting(format!(

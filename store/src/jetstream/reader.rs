@@ -33,8 +33,8 @@ pub(super) struct Cursor<'a> {
     consumer: Option<PullConsumer>,
     /// How many messages that consumer has delivered.
     delivered: u64,
-    /// The last message said that none was behind it.
-    has_caught_up: bool,
+    /// When the last message came, if it said that none was behind it.
+    caught_up: Option<Instant>,
 }
 
 impl<'a> Cursor<'a> {
@@ -43,7 +43,7 @@ impl<'a> Cursor<'a> {
         (part, subject): (&'a Part, String),
         after: Position,
     ) -> Self {
-        Self { log, part, subject, after, consumer: None, delivered: 0, has_caught_up: false }
+        Self { log, part, subject, after, consumer: None, delivered: 0, caught_up: None }
     }
 
     /// Adds to `entries` what one request brings. They are good even if this then fails.
@@ -111,7 +111,7 @@ impl<'a> Cursor<'a> {
             let message = jetstream::Message { message, context: self.log.context.clone() };
             let info = message.info()?;
             (self.delivered, pending) = (self.delivered + 1, info.pending);
-            self.has_caught_up = pending == 0;
+            self.caught_up = (pending == 0).then(Instant::now);
             if info.consumer_sequence != self.delivered {
                 return Err("a message was lost on its way from the server".into());
             }
@@ -144,7 +144,9 @@ impl<'a> Cursor<'a> {
 impl Reader for Cursor<'_> {
     fn next(&mut self, wait: Duration) -> Result<Vec<Entry>> {
         let deadline = Instant::now() + wait;
-        let is_current = std::mem::take(&mut self.has_caught_up) && wait >= SHORTEST_PULL;
+        // A consumer that was not heard of just now may be gone, which a short pull finds out soonest.
+        let is_current = self.caught_up.take().is_some_and(|at| at.elapsed() < FIRST_PATIENCE)
+            && wait >= SHORTEST_PULL;
         let mut entries =
             self.page(if is_current { wait.min(LONGEST_PULL) } else { Duration::ZERO })?;
         while entries.is_empty() {
