@@ -4,6 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+from batches import rows
+
 
 def table(path: Path) -> object:
     import pyarrow.ipc
@@ -51,4 +53,4 @@ def perfetto(path: Path) -> object:
 
 if __name__ == "__main__":
     path = Path(sys.argv[1])
-    json.dump({".msgpack": message, ".pftrace": perfetto}.get(path.suffix, table)(path), sys.stdout)
+    json.dump({".msgpack": message, ".pftrace": perfetto}.get(path.suffix, table)(path), sys.stdout, default=rows)

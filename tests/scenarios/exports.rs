@@ -159,6 +159,6 @@ fn a_plain_messagepack_reader_finds_the_documented_layout() {
     assert_eq!(body["processes"][0]["exit"], json!({"code": 0}));
     assert_eq!(
         body["samples"],
-        json!([[time, 0], [2, 0], [3, -3], [[1, [], [1000, 20]], [14, [1], [4096]]]])
+        json!([[time, 2, 3, {"1": 1000}], [time, 2, 0, {"1": 1020, "14": 4096}]])
     );
 }
