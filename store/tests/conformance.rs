@@ -302,6 +302,18 @@ fn a_jetstream_reader_keeps_its_place_when_the_server_is_killed() {
 }
 
 #[test]
+fn the_first_request_after_a_restart_of_the_server_is_answered() {
+    let mut nats = Nats::start();
+    let log: &dyn Log = &JetStream::connect(&nats.url()).unwrap();
+    log.append(&[record(1, "before")]).unwrap();
+    nats.kill();
+    nats.resume();
+    log.append(&[record(1, "after")]).unwrap();
+    let mut reader = log.read(events(), Position::START).unwrap();
+    assert_eq!(texts(reader.next(PATIENCE).unwrap()), ["before", "after"]);
+}
+
+#[test]
 fn claims_among_replicas_have_one_winner() {
     let servers = Nats::cluster();
     let urls = servers.iter().map(Nats::url).collect::<Vec<_>>().join(",");

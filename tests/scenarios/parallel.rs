@@ -61,7 +61,12 @@ fn each_mpi_rank_runs_in_its_own_unit(world: World) {
         });
         assert_eq!(outputs(&site), expected.collect::<Vec<_>>());
         for unit in list(&site.last()["units"]) {
-            assert!(named(list(&unit["processes"]), mpi)["cpu_s"].as_f64() > Some(0.0));
+            // Polling can miss so short a process, but not its time.
+            let rank = match site.who {
+                Who::PerfDenied => &unit["totals"],
+                _ => named(list(&unit["processes"]), mpi),
+            };
+            assert!(rank["cpu_s"].as_f64() > Some(0.0), "{unit}");
         }
         assert_nothing_is_left(&site);
     }

@@ -131,7 +131,9 @@ fn only_pilots_reach_slurm_and_those_not_needed_are_cancelled() {
     let site = Site::new(World::new(Log::Server), "", &[]);
     add_slurm(&site, &slurm, "--pilots 3 --pilot-cpus 4 --pilot-idle 10s");
     // Slurm has room for two.
-    let job = site.submit("--cluster c --array 1-1000 -- sh -c 'gate go; echo $XJOB_TASK >>ran'");
+    let task = "echo $XJOB_TASK >>began; gate go; echo $XJOB_TASK >>ran";
+    let job = site.submit(&format!("--cluster c --array 1-1000 -- sh -c '{task}'"));
+    site.sorted("began", 8);
     site.cluster_when("c", |cluster| cluster["running"] == 2 && cluster["queued"] == 1);
     site.sh(&format!("xjob hold {job}")).ok();
     site.cluster_when("c", |cluster| cluster["queued"] == 0);

@@ -11,20 +11,15 @@ const STREAMS: &str = r#"
 import asyncio, json, os, sys, nats
 
 async def main():
-    streams = (await nats.connect(os.environ["XJOB_URL"].split(",")[0])).jetstream()
-    async def info(name):
-        return await streams.stream_info(name, subjects_filter=">")
-    async def place(shard):
-        await streams.delete_stream(f"XJOB_SAMPLES_{shard}")
-        await streams.add_stream(name=f"XJOB_SAMPLES_{shard}", subjects=[f"xjob.samples.{shard}.>"], num_replicas=1)
-        return (await info(f"XJOB_SAMPLES_{shard}")).cluster.leader
+    streams = (await nats.connect(os.environ["XJOB_URL"].split(",")[0])).jetstream(timeout=30)
     if sys.argv[1] == "place":
-        first = await place(0)
-        while await place(1) == first:
-            pass
+        for shard in (0, 1):
+            name, there = f"XJOB_SAMPLES_{shard}", nats.js.api.Placement(tags=[f"server{shard}"])
+            await streams.delete_stream(name)
+            await streams.add_stream(name=name, subjects=[f"xjob.samples.{shard}.>"], placement=there)
     found = {}
     for name in [f"{stream}_{shard}" for stream in ("SAMPLES", "OUTPUT") for shard in (0, 1)]:
-        about = await info(f"XJOB_{name}")
+        about = await streams.stream_info(f"XJOB_{name}", subjects_filter=">")
         ids = {subject.split(".")[3] for subject in about.state.subjects or {}}
         found[name] = {"server": about.cluster.leader, "jobs": sorted(id for id in ids if id[0] != "0")}
     print(json.dumps(found))

@@ -29,19 +29,19 @@ impl Nats {
         nats
     }
 
-    /// Three servers, set up as in the example that users get.
+    /// Three servers, set up as in the example that users get, and tagged `server0` to `server2`.
     pub(crate) fn cluster() -> Vec<Self> {
         let mut servers: Vec<_> = (0..3).map(|_| Self::prepare(&[])).collect();
         let mut example = include_str!("../../deploy/nats-cluster.conf").to_owned();
         for (server, number) in servers.iter().zip(1..) {
             example = example.replace(&format!("HOST_{number}"), &server.host);
         }
-        for server in &mut servers {
+        for (number, server) in servers.iter_mut().enumerate() {
             let path = server.store.path().join("nats.conf");
             let own = example
                 .replace("THIS_HOST", &server.host)
                 .replace("store_dir: \"/var/lib/nats\"", "");
-            std::fs::write(&path, own).unwrap();
+            std::fs::write(&path, format!("{own}server_tags: [server{number}]\n")).unwrap();
             server.options = ["--config", path.to_str().unwrap(), "--http_port", "8222"]
                 .map(String::from)
                 .into();

@@ -91,7 +91,12 @@ impl JetStream {
     }
 
     fn call<T>(&self, request: impl Future<Output = Result<T, async_nats::Error>>) -> Result<T> {
-        self.runtime.block_on(request).map_err(|error| self.servers.error(error))
+        let answer = self.runtime.block_on(async {
+            // The client first learns if its connection has closed, or it would send the request into that.
+            tokio::task::yield_now().await;
+            request.await
+        });
+        answer.map_err(|error| self.servers.error(error))
     }
 
     async fn send(
