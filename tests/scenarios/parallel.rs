@@ -52,7 +52,9 @@ fn each_mpi_rank_runs_in_its_own_unit(world: World) {
     for mpi in MPIS {
         let code = run(&site, &format!("--mpi {mpi} --nodes 2 --ranks 4 ./{mpi}"));
         let logs = site.sh("xjob logs last");
-        assert_eq!((code, logs.err.as_str()), (Some(0), ""), "{mpi}");
+        // Open MPI says this if its child was the quicker of the two to make the same call.
+        let errors = logs.err.lines().filter(|line| !line.contains("plm:rsh: Warning: setpgid"));
+        assert_eq!((code, errors.collect()), (Some(0), Vec::new()), "{mpi}");
         let nodes = column(list(&site.json("xjob hosts last --json")), "node");
         let expected = list(&nodes).iter().enumerate().map(|(rank, node)| {
             let first = list(&nodes).iter().position(|other| other == node).unwrap();

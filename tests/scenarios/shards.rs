@@ -50,7 +50,7 @@ fn each_of_two_servers_has_the_samples_of_its_own_jobs() {
         assert!(processes(&shown).len() >= 5 && list(&shown["units"]).len() == 2);
         assert_eq!(
             (&shown["lost_events"], &shown["metrics"]["loss"]["value"]),
-            (&json!(0), &json!(7.0))
+            (&json!(0), &json!(7))
         );
         assert_eq!(site.sh(&format!("xjob logs {job}")).ok().out.matches(&job).count(), 2);
         jobs[shard(job.parse().unwrap())].push(job);
