@@ -9,7 +9,8 @@ use arrow_array::builder::{
     TimestampNanosecondBuilder,
 };
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_ipc::writer::FileWriter;
+use arrow_ipc::CompressionType;
+use arrow_ipc::writer::{FileWriter, IpcWriteOptions};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -89,7 +90,9 @@ impl File {
                 WriterProperties::builder().set_compression(Compression::SNAPPY).build();
             Self::Parquet(ArrowWriter::try_new(output, first.schema(), Some(properties))?.into())
         } else {
-            Self::Arrow(FileWriter::try_new(output, &first.schema())?.into())
+            let options = IpcWriteOptions::default()
+                .try_with_compression(Some(CompressionType::LZ4_FRAME))?;
+            Self::Arrow(FileWriter::try_new_with_options(output, &first.schema(), options)?.into())
         })
     }
 
