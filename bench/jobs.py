@@ -34,6 +34,9 @@ def array() -> None:
         arrays = {name: runner.array for name, runner in found.items() if runner.array}
         commands = {"xargs -P2": "xargs --arg-file numbers -n1 -P2 true", **arrays}
         report(f"An array of {TASKS:,} `true`, tasks a second", in_turns(3, commands, lambda one: TASKS / seconds(one)))
+        for name, runner in found.items():
+            if peaks := [f"{resident_mib(pid, 'VmHWM'):.0f}" for pid in runner.daemons]:
+                print(f"  {name}: peak MiB of its scheduler and its worker: {', '.join(peaks)}", flush=True)
 
 
 def start_all(units: int) -> tuple[str, float]:

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
-from harness import cpu_seconds, in_turns, nats_server, report, resident_mib, running
+from harness import SCALE, cpu_seconds, in_turns, nats_server, report, resident_mib, running
 
 PYTHON_PROGRAM = Path(__file__).resolve().with_name("push") / "cost.py"
 # The programs rest for 20 ms after each burst, so the ring never fills. They fail if a push is dropped.
-BURSTS, CALLS = 10, 20_000
+BURSTS, CALLS = 10 * SCALE, 20_000
 
 
 def nanoseconds(command: str) -> float:
@@ -72,7 +72,7 @@ def rate() -> None:
 def latency() -> None:
     print("\nFrom a push to its line in `xjob watch`, ms")
     for log in both_logs():
-        command = ["xjob", "run", "--quiet", "--name", "spikes", "--on", "value > 0", "push-stream-c", "spikes", "1000"]
+        command = shlex.split(f"xjob run --quiet --name spikes --on 'value > 0' push-stream-c spikes {1000 * SCALE}")
         with subprocess.Popen(command):
             while subprocess.run(["xjob", "show", "spikes"], capture_output=True, check=False).returncode:
                 time.sleep(0.01)

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import free_port, nats_server, output, running, until_ok
@@ -20,6 +20,8 @@ class Runner:
     one: str
     status: str
     array: str | None = None
+    # The pids of what schedules and of what runs.
+    daemons: tuple[int, ...] = ()
 
 
 def xjob_commands(prefix: str, tasks: int) -> Runner:
@@ -31,8 +33,11 @@ def xjob_commands(prefix: str, tasks: int) -> Runner:
 def xjob_on_nats(tasks: int) -> Iterator[Runner]:
     with nats_server() as url:
         prefix = f"env XJOB_URL={url}"
-        with running(f"{prefix} xjob manager"), running(f"{prefix} xjob agent --allow-root --cpus 2"):
-            yield xjob_commands(prefix, tasks)
+        with (
+            running(f"{prefix} xjob manager") as manager,
+            running(f"{prefix} xjob agent --allow-root --cpus 2") as agent,
+        ):
+            yield replace(xjob_commands(prefix, tasks), daemons=(manager.pid, agent.pid))
 
 
 @contextmanager
@@ -52,12 +57,13 @@ def hyperqueue(tasks: int) -> Iterator[Runner]:
             time.sleep(0.01)
         folder = tempfile.mkdtemp(dir=".")
         hq = f"nsenter --target {network.pid} --net hq --server-dir {folder}"
-        stack.enter_context(running(f"{hq} server start --host 127.0.0.1 --journal {folder}/journal"))
+        server = stack.enter_context(running(f"{hq} server start --host 127.0.0.1 --journal {folder}/journal"))
         until_ok(f"{hq} server info")
-        stack.enter_context(running(f"{hq} worker start --cpus 2"))
+        worker = stack.enter_context(running(f"{hq} worker start --cpus 2"))
         one = f"{hq} submit --wait --stdout none --stderr none true"
         output(one)
-        yield Runner(one, f"{hq} job info 1", one.replace("--wait", f"--wait --array 1-{tasks}"))
+        array = one.replace("--wait", f"--wait --array 1-{tasks}")
+        yield Runner(one, f"{hq} job info 1", array, (server.pid, worker.pid))
 
 
 @contextmanager

@@ -48,9 +48,9 @@ def size() -> None:
     )
     for title, job in [
         ("100 busy processes", recording()),
-        ("a million pushes a second", record("push-stream-c rate 2")),
+        ("a million pushes a second", record(f"push-stream-c rate {2 * SCALE}")),
         ("make -j2", record(make())),
-        ("10,000 forks", record("known storm 10000 0")),
+        (f"{10_000 * SCALE:,} forks", record(f"known storm {10_000 * SCALE} 0")),
         ("one busy process", record("timeout --foreground 40 sh -c 'while :; do :; done'")),
     ]:
         found = pipeline(job, "size")
