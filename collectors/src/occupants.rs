@@ -13,6 +13,7 @@ use procfs::{Current, Uptime};
 use xjob_schemas::{Nanos, seconds};
 
 use crate::Pid;
+use crate::clock::process_cpu;
 use crate::proc::{Proc, ticks};
 
 /// Below this many cores in all, it is not worth reading every process to learn whose they are.
@@ -25,6 +26,7 @@ pub struct Occupants {
     looked: Instant,
     busy: Option<Nanos>,
     ours: Option<Ours>,
+    seen: HashMap<Pid, Seen>,
     loads: VecDeque<f64>,
     last_input: SystemTime,
     /// They are only polled, and never read.
@@ -38,25 +40,46 @@ struct Ours {
     terminals: HashSet<u64>,
 }
 
+/// A process of the host, as it was last read.
+struct Seen {
+    clock: Option<Nanos>,
+    stat: Stat,
+    is_root: bool,
+}
+
 fn entries(folder: &str) -> impl Iterator<Item = (String, PathBuf)> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
 }
 
 impl Ours {
-    fn read() -> Option<Self> {
+    /// Reads again only the processes that have run, or whose parent has gone.
+    fn read(seen: &mut HashMap<Pid, Seen>) -> Option<Self> {
         let (proc, own) = (Proc::mounted()?, std::process::id());
         let name = proc.name(own)?;
-        let all = entries("/proc").filter_map(|(pid, _)| proc.stat(pid.parse().ok()?));
-        Some(Self::among(&all.collect::<Vec<_>>(), |stat| {
-            let role = || proc.command(stat.pid as Pid)?.into_iter().nth(1);
-            stat.pid as Pid == own
+        let pids: HashSet<Pid> = entries("/proc").filter_map(|(pid, _)| pid.parse().ok()).collect();
+        let read = |pid, clock| {
+            let stat = proc.stat(pid)?;
+            let role = || proc.command(pid)?.into_iter().nth(1);
+            let is_root = pid == own
                 || [&name, "xjob", "exe"].contains(&&*stat.comm)
-                    && role().is_some_and(|role| role == "agent" || role == "supervise")
-        }))
+                    && role().is_some_and(|role| role == "agent" || role == "supervise");
+            Some(Seen { clock, stat, is_root })
+        };
+        let mut before = std::mem::take(seen);
+        for &pid in &pids {
+            let clock = process_cpu(pid);
+            let same = before.remove(&pid).filter(|it| {
+                let parent = it.stat.ppid as Pid;
+                clock.is_some() && it.clock == clock && (parent == 0 || pids.contains(&parent))
+            });
+            seen.extend(same.or_else(|| read(pid, clock)).map(|it| (pid, it)));
+        }
+        let all: Vec<_> = seen.values().map(|it| &it.stat).collect();
+        Some(Self::among(&all, |stat| seen[&(stat.pid as Pid)].is_root))
     }
 
-    fn among(all: &[Stat], is_root: impl Fn(&Stat) -> bool) -> Self {
+    fn among(all: &[&Stat], is_root: impl Fn(&Stat) -> bool) -> Self {
         let mut children = HashMap::<_, Vec<_>>::new();
         all.iter().for_each(|stat| children.entry(stat.ppid).or_default().push(stat));
         let roots: Vec<_> = all.iter().filter(|stat| is_root(stat)).collect();
@@ -95,6 +118,7 @@ impl Occupants {
             looked: Instant::now(),
             busy: None,
             ours: None,
+            seen: HashMap::new(),
             loads: VecDeque::new(),
             last_input: SystemTime::now() - uptime,
             keyboards: HashMap::new(),
@@ -112,7 +136,7 @@ impl Occupants {
         let mut load = cores(busy, std::mem::replace(&mut self.busy, busy));
         let mut typed: Vec<_> = terminals().filter(|&(_, time)| time > self.last_input).collect();
         if load.is_none_or(|load| load >= QUIET_CORES) || !typed.is_empty() {
-            let before = std::mem::replace(&mut self.ours, Ours::read());
+            let before = std::mem::replace(&mut self.ours, Ours::read(&mut self.seen));
             let own = cores(self.ours.as_ref().map(|ours| ours.cpu), before.map(|ours| ours.cpu));
             load = load.zip(own).map(|(all, own)| (all - own).max(0.0));
         }
@@ -189,7 +213,7 @@ mod tests {
             (7, "adopted", 6, 0, 64, 0),
             (8, "editor", 1, 72, 1000, 0),
         ];
-        let ours = Ours::among(&all.map(process), |stat| stat.comm == "xjob");
+        let ours = Ours::among(&all.map(process).each_ref(), |stat| stat.comm == "xjob");
         assert_eq!((ours.cpu, ours.terminals), (ticks(127), HashSet::from([71])));
     }
 }
