@@ -1,5 +1,7 @@
 //! A unit's timeline, and the CPU clocks of its processes.
 
+use std::sync::LazyLock;
+
 use nix::time::ClockId;
 use xjob_schemas::{Nanos, SECOND};
 
@@ -24,11 +26,14 @@ pub struct Clock {
 
 impl Clock {
     pub fn start() -> Self {
-        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        let numbers: Vec<Nanos> =
-            offsets.split_whitespace().skip(1).map_while(|word| word.parse().ok()).collect();
-        let shift = if let [seconds, nanos] = numbers[..] { seconds * SECOND + nanos } else { 0 };
-        Self { zero: always(ClockId::CLOCK_REALTIME) - always(ClockId::CLOCK_MONOTONIC), shift }
+        static SHIFT: LazyLock<Nanos> = LazyLock::new(|| {
+            let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+            let numbers: Vec<Nanos> =
+                offsets.split_whitespace().skip(1).map_while(|word| word.parse().ok()).collect();
+            if let [seconds, nanos] = numbers[..] { seconds * SECOND + nanos } else { 0 }
+        });
+        let zero = always(ClockId::CLOCK_REALTIME) - always(ClockId::CLOCK_MONOTONIC);
+        Self { zero, shift: *SHIFT }
     }
 
     pub fn now(&self) -> Nanos {

@@ -36,7 +36,7 @@ pub use perf::WarmPerf;
 pub use platform::Platform;
 pub use probe::{Check, Probe};
 pub use push::{Harvest, Segment};
-pub use sources::Options;
+pub use sources::{Options, Spares};
 pub use tree::WITNESS;
 
 /// A process or thread id, as this process's pid namespace numbers them.

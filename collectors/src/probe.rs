@@ -37,9 +37,9 @@ pub struct Probe {
 
 impl Probe {
     pub fn run() -> Self {
-        let own = std::process::id();
-        let counters = JobCounters::open(own, false)
-            .and_then(|counters| SideBand::open(own).map(|_| counters));
+        let (own, spare) = (std::process::id(), &mut Default::default());
+        let counters = JobCounters::open(own, false, spare)
+            .and_then(|counters| SideBand::open(own, spare).map(|_| counters));
         let perf = match &counters {
             Ok(_) => Check::passed("perf", "every process and thread, with its CPU time"),
             Err(error) => Check::failed(

@@ -6,7 +6,7 @@ use xjob_schemas::{Nanos, Tracker, Values};
 
 use crate::change::{Change, Changes};
 use crate::netlink::Netlink;
-use crate::perf::{JobCounters, SideBand};
+use crate::perf::{JobCounters, SideBand, SpareRings};
 use crate::ptrace::Ptrace;
 use crate::{Clock, Pid};
 
@@ -26,6 +26,13 @@ pub(crate) enum Lineage {
     None,
 }
 
+/// What a unit's sources leave to those of its supervisor's next unit, which then need not make it.
+#[derive(Default)]
+pub struct Spares {
+    netlink: Option<Netlink>,
+    rings: SpareRings,
+}
+
 pub(crate) struct Sources {
     pub lineage: Lineage,
     pub counters: Option<JobCounters>,
@@ -38,11 +45,12 @@ impl Sources {
         root: Pid,
         options: Options,
         has_proc: bool,
+        Spares { netlink, mut rings }: Spares,
         warnings: &mut Vec<String>,
     ) -> Self {
         let counters = match options.tracker {
             Tracker::Poll => Err("--tracker poll does not use perf".to_owned()),
-            _ => JobCounters::open(root, options.process_counters)
+            _ => JobCounters::open(root, options.process_counters, &mut rings)
                 .map_err(|error| format!("perf is refused ({error}); see `xjob doctor`")),
         };
         if let (Err(cause), true) = (&counters, options.process_counters) {
@@ -51,9 +59,14 @@ impl Sources {
         let best = || {
             // perf's side band gives no CPU times, so it is no use without the counters.
             let perf = || {
-                counters.as_ref().ok().and_then(|_| SideBand::open(root).ok()).map(Lineage::Perf)
+                counters
+                    .as_ref()
+                    .ok()
+                    .and_then(|_| SideBand::open(root, &mut rings).ok())
+                    .map(Lineage::Perf)
             };
-            Netlink::open().ok().map(Lineage::Netlink).or_else(perf).unwrap_or(Lineage::None)
+            let netlink = netlink.and_then(Netlink::emptied).or_else(|| Netlink::open().ok());
+            netlink.map(Lineage::Netlink).or_else(perf).unwrap_or(Lineage::None)
         };
         let lineage = match options.tracker {
             Tracker::Auto => best(),
@@ -77,6 +90,17 @@ impl Sources {
             counters.leave_faults_to_side_band();
         }
         Self { lineage, counters, held: Changes::default() }
+    }
+
+    pub(crate) fn close(self) -> Spares {
+        let mut spares = Spares::default();
+        self.counters.into_iter().for_each(|counters| counters.close(&mut spares.rings));
+        match self.lineage {
+            Lineage::Netlink(netlink) => spares.netlink = Some(netlink),
+            Lineage::Perf(side_band) => side_band.close(&mut spares.rings),
+            Lineage::Ptrace(_) | Lineage::None => {}
+        }
+        spares
     }
 
     pub(crate) fn perf_totals(&mut self) -> Values {

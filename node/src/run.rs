@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::unistd::{SysconfVar, User, getuid, sysconf};
 use xjob_aggregator::JobState;
-use xjob_collectors::{Cgroup, Clock, Collector, Options};
+use xjob_collectors::{Cgroup, Clock, Collector, Options, Spares};
 use xjob_schemas::{Body, Exit, JobCreated, Metric, Nanos, Terminal, Tracker, UnitId, UnitStarted};
 use xjob_store::{Location, SharedSpool, SpoolName};
 
@@ -99,6 +99,7 @@ pub(crate) struct Berth {
     pub output_bytes: Option<u64>,
     pub terminal: Option<Terminal>,
     pub limits: Limits,
+    pub spares: Spares,
 }
 
 pub(crate) struct Ended {
@@ -106,6 +107,7 @@ pub(crate) struct Ended {
     pub exit: Option<Exit>,
     pub left_behind: bool,
     pub matcher: Matcher,
+    pub spares: Spares,
 }
 
 /// The name of this process's account.
@@ -139,6 +141,7 @@ impl Run {
             output_bytes: None,
             terminal: None,
             limits: Limits::default(),
+            spares: Spares::default(),
             seat,
         };
         self.stand_alone(berth, seat.shared_spool(location), location, inherited)
@@ -155,7 +158,7 @@ impl Run {
         let mut signals = Signals::block()?;
         let outlet =
             |name| Outlet::Own(Outbox::start(location.clone(), name, self.keep_records, spool));
-        let Ended { journal, exit, left_behind, mut matcher } =
+        let Ended { journal, exit, left_behind, mut matcher, .. } =
             self.carry_out(berth, location, inherited, &mut signals, outlet)?;
         let Outlet::Own(outbox) = journal.outlet else { unreachable!("it was made above") };
         outbox.close();
@@ -247,8 +250,14 @@ impl Run {
         let memory_limit_bytes =
             cgroup.memory_limit_bytes.into_iter().chain(berth.limits.memory_bytes).min();
         let mut warnings = Vec::new();
-        let mut collector =
-            Collector::attach(pid, command.clone(), self.tracking, clock, &mut warnings);
+        let mut collector = Collector::attach(
+            pid,
+            command.clone(),
+            self.tracking,
+            clock,
+            berth.spares,
+            &mut warnings,
+        );
         warnings.into_iter().for_each(warn);
         if let Some(wrapper) = berth.wrapper.first() {
             collector.hide_wrapper(&wrapper.to_string_lossy());
@@ -322,8 +331,7 @@ impl Run {
         };
         let mut supervisor = Supervisor::new(self, started, parts);
         let exit = supervisor.watch();
-        let (journal, left_behind) = supervisor.finish(exit, &cgroup, &mut matcher);
-        Ok(Ended { journal, exit, left_behind, matcher })
+        Ok(supervisor.finish(exit, &cgroup, matcher))
     }
 }
 

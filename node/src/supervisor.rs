@@ -16,6 +16,7 @@ use crate::desk::matcher::Matcher;
 use crate::desk::{Desk, Order, Unit};
 use crate::journal::Journal;
 use crate::limits::Limits;
+use crate::run::Ended;
 use crate::signals::{Received, Signals, asks_to_end};
 use crate::worker::wire::Told;
 use crate::{LeftoverPolicy, Run};
@@ -454,13 +455,12 @@ impl<'a> Supervisor<'a> {
         self.announce(Body::UnitResumed {}, State::Running);
     }
 
-    /// Also tells whether processes were left behind.
     pub(crate) fn finish(
         mut self,
         exit: Option<Exit>,
         cgroup: &Cgroup,
-        matcher: &mut Matcher,
-    ) -> (Journal, bool) {
+        mut matcher: Matcher,
+    ) -> Ended {
         let now = self.parts.clock.now();
         matcher.finish(Duration::from_secs(1));
         if let Parts { capture: Some(capture), console, journal, .. } = &mut self.parts {
@@ -485,7 +485,7 @@ impl<'a> Supervisor<'a> {
             self.serve();
         }
         let idle_rules = self.parts.at_desk(Desk::close);
-        let Parts { child, mut journal, capture, mut console, limits, .. } = self.parts;
+        let Parts { child, collector, mut journal, capture, mut console, limits, .. } = self.parts;
         let error = child.failure();
         if let Some(mut capture) = capture {
             error.iter().for_each(|error| _ = writeln!(std::io::stderr(), "xjob: {error}"));
@@ -510,6 +510,6 @@ impl<'a> Supervisor<'a> {
         // The agent is told once, when the unit is over.
         journal.outlet.link().iter().for_each(|link| link.borrow_mut().hushed = true);
         journal.commit(now);
-        (journal, alive > 0)
+        Ended { journal, exit, left_behind: alive > 0, matcher, spares: collector.into_spares() }
     }
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::cgroups::Cgroup;
 use crate::paraver::Trace;
+use crate::site::Site;
 use crate::world::{MIB, Who, World, assert_within, for_each, list, number, processes, skip};
 
 /// A job, with what its processes and the kernel's cgroup accounting said of it.
@@ -216,3 +217,23 @@ fn names(world: World) {
 }
 
 for_each!([Root User PerfDenied Ptrace] [Embedded JetStream]: storm, unreaped, daemon, threads, shared, spike, io, names);
+
+/// Each has its predecessor's rings and sockets, and together they write more than a ring holds.
+fn tasks_of_one_supervisor(world: World) {
+    let site = Site::of_one(world, 1);
+    site.sh("xjob submit --wait --array 1-4 -- sh -c 'exec known storm $((XJOB_TASK * 600)) 0'")
+        .ok();
+    let job = site.last();
+    assert_eq!((&job["tracking"], &job["lost_events"]), (&"exact".into(), &0.into()));
+    let units = list(&job["units"]);
+    assert!(units.iter().all(|unit| unit["supervisor_pid"] == units[0]["supervisor_pid"]));
+    for (unit, forks) in units.iter().zip([600.0, 1200.0, 1800.0, 2400.0]) {
+        assert_eq!(number(&unit["totals"]["processes"]), forks + 1.0);
+        assert_within(&unit["totals"]["page_faults"], forks * 5.0..forks * 100.0);
+        let listed = list(&unit["processes"]);
+        assert!(listed.iter().all(|process| number(&process["cpu_s"]) > 0.0));
+    }
+    assert_eq!((units.len(), units[0]["supervisor_pid"].is_u64()), (4, true));
+}
+
+for_each!([Root User] [Embedded]: tasks_of_one_supervisor);

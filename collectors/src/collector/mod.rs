@@ -20,7 +20,7 @@ use crate::gpu::Gpus;
 use crate::memory::Memory;
 use crate::proc::{PF_EXITING, Proc};
 use crate::sampler::{Sampler, is_dead};
-use crate::sources::{Lineage, Options, Sources};
+use crate::sources::{Lineage, Options, Sources, Spares};
 use crate::tree::{Process, ROOT, Tree};
 use crate::{Clock, Pid};
 
@@ -99,6 +99,7 @@ impl Collector {
         command: Vec<String>,
         options: Options,
         clock: Clock,
+        spares: Spares,
         warnings: &mut Vec<String>,
     ) -> Self {
         let (own, started) = (std::process::id(), clock.now());
@@ -108,7 +109,7 @@ impl Collector {
                 "/proc is missing or shows another pid namespace, so little can be measured".into(),
             );
         }
-        let sources = Sources::open(root, options, mounted.is_some(), warnings);
+        let sources = Sources::open(root, options, mounted.is_some(), spares, warnings);
         let proc = mounted.unwrap_or_else(|| Proc::at("/dev/null"));
         let inherited_peak = proc
             .status(own, own)
@@ -140,6 +141,12 @@ impl Collector {
         };
         collector.attach_counters();
         collector
+    }
+
+    /// They are of use only if no process of the unit is left.
+    pub fn into_spares(self) -> Spares {
+        // A ring that has overflowed would tell the next unit so.
+        if self.lost == 0 { self.sources.close() } else { Spares::default() }
     }
 
     /// The first process will run this program, which is xjob, before or beside the unit's command.

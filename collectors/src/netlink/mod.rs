@@ -19,6 +19,8 @@ use taskstats::Taskstats;
 
 /// A limit, not an allocation: room for some 30,000 records between two looks.
 const QUEUE_BYTES: usize = 16 << 20;
+/// Past this, new sockets are quicker than reading what the old ones hold.
+const MOST_STALE: usize = 256;
 const HEADER_BYTES: usize = 16;
 
 pub(crate) struct Netlink {
@@ -29,6 +31,11 @@ pub(crate) struct Netlink {
 impl Netlink {
     pub(crate) fn open() -> io::Result<Self> {
         Ok(Self { connector: Connector::open()?, taskstats: Taskstats::open()? })
+    }
+
+    /// As if it had just been opened.
+    pub(crate) fn emptied(mut self) -> Option<Self> {
+        (self.connector.socket.discard() && self.taskstats.discard()).then_some(self)
     }
 
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
@@ -85,6 +92,12 @@ impl Socket {
         ]
         .concat();
         Ok(send(self.0.as_raw_fd(), &message, MsgFlags::empty()).map(drop)?)
+    }
+
+    /// False if messages are left.
+    fn discard(&self) -> bool {
+        let next = || recv(self.0.as_raw_fd(), &mut [0], MsgFlags::empty());
+        (0..MOST_STALE).any(|_| next() == Err(Errno::EAGAIN))
     }
 
     /// Hands over the kind and body of each message that waits. Returns how often the queue

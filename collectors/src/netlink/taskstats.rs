@@ -76,6 +76,12 @@ impl Taskstats {
         })
     }
 
+    /// False if reports are left.
+    pub(super) fn discard(&mut self) -> bool {
+        self.unclaimed.clear();
+        self.socket.discard()
+    }
+
     pub(super) fn take(&mut self, tid: Pid) -> Option<Report> {
         Some(self.unclaimed.get_mut(&tid)?.pop_front()?.1)
     }

@@ -7,7 +7,7 @@ use perf_event::events::{Hardware, Software};
 use perf_event::{Builder, Counter};
 use xjob_schemas::{Metric, Values};
 
-use super::{Ring, carrier};
+use super::{Purpose, Ring, SpareRings, carrier};
 use crate::change::{Change, Changes, Tally};
 use crate::{Clock, Pid};
 
@@ -56,7 +56,7 @@ fn read<'a>(metric: Metric, events: impl IntoIterator<Item = &'a mut Counter>) -
 }
 
 pub(super) fn read_rings(metric: Metric, rings: &mut [Ring]) -> Values {
-    read(metric, rings.iter_mut().map(|ring| ring.sampler.as_counter_mut()))
+    read(metric, rings.iter_mut().map(Ring::event))
 }
 
 /// Counters of one event each.
@@ -84,19 +84,21 @@ pub(crate) struct JobCounters {
 
 impl JobCounters {
     /// Opens what the machine has. Only CPU time is reported for each task, unless `per_task`.
-    pub(crate) fn open(root: Pid, per_task: bool) -> io::Result<Self> {
+    pub(crate) fn open(root: Pid, per_task: bool, spare: &mut SpareRings) -> io::Result<Self> {
         let mut counters = Self {
             _anchor: carrier(root).build()?,
             silent: Counters::default(),
             reporting: Vec::new(),
         };
         for metric in METRICS {
-            let mut builder = counting(metric, root);
+            let (mut builder, purpose) = (counting(metric, root), Purpose::Counts(metric));
             builder.inherit(true);
             if metric == Metric::TASK_CLOCK {
-                counters.reporting.push((metric, Ring::on_cpus(builder.inherit_stat(true), 1)?));
+                counters
+                    .reporting
+                    .push((metric, spare.on_cpus(builder.inherit_stat(true), purpose, 1)?));
             } else if per_task
-                && let Ok(rings) = Ring::on_every_cpu(builder.clone().inherit_stat(true))
+                && let Ok(rings) = spare.on_every_cpu(builder.clone().inherit_stat(true), purpose)
             {
                 counters.reporting.push((metric, rings));
             } else if let Ok(counter) = builder.build() {
@@ -104,6 +106,10 @@ impl JobCounters {
             }
         }
         Ok(counters)
+    }
+
+    pub(crate) fn close(self, spare: &mut SpareRings) {
+        self.reporting.into_iter().for_each(|(_, rings)| spare.keep(rings));
     }
 
     /// The side band's own events count page faults, and each event less makes a fork cheaper.

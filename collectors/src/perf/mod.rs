@@ -11,11 +11,13 @@ mod sideband;
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::LazyLock;
 
 use nix::unistd::{SysconfVar, sysconf};
 use perf_event::data::Record;
 use perf_event::events::Software;
-use perf_event::{Builder, Clock, SampleFlag, Sampler};
+use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler};
+use xjob_schemas::Metric;
 
 pub(crate) use counters::{Counters, JobCounters};
 pub(crate) use sideband::SideBand;
@@ -29,6 +31,10 @@ const LARGEST_RING: usize = 256 << 10;
 const SMALLEST_RING: usize = 32 << 10;
 const LARGEST_RECORD: usize = 64;
 const MISC_COMM_EXEC: u16 = 1 << 13;
+/// A ring that is used again takes a second descriptor.
+const MOST_SPARE: usize = 64;
+
+nix::ioctl_write_int_bad!(set_output, nix::request_code_none!(b'$', 5));
 
 /// An event that counts nothing, and whose records end with their monotonic time.
 fn carrier(pid: Pid) -> Builder<'static> {
@@ -41,51 +47,100 @@ fn carrier(pid: Pid) -> Builder<'static> {
 /// The kernel rewrites its own code when the first event on a machine is opened and when the last is
 /// closed, which takes milliseconds. While this is held, that is not a job's to wait for.
 pub struct WarmPerf {
-    _event: Option<perf_event::Counter>,
+    _event: Option<Counter>,
 }
 
 impl WarmPerf {
     pub fn hold() -> Self {
-        let mut faults = counters::counting(xjob_schemas::Metric::PAGE_FAULTS, 0);
+        let mut faults = counters::counting(Metric::PAGE_FAULTS, 0);
         Self { _event: faults.enabled(false).build().ok() }
     }
 }
 
+/// Whose records a ring has.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    SideBand,
+    Counts(Metric),
+}
+
 struct Ring {
     sampler: Sampler,
+    /// The event that writes here, if the sampler's own was an earlier unit's.
+    guest: Option<Counter>,
+    purpose: Purpose,
+    cpu: usize,
     bytes: usize,
 }
 
-impl Ring {
-    /// Covers every CPU, since a job can change its affinity.
-    fn on_every_cpu(builder: &mut Builder) -> io::Result<Vec<Self>> {
-        Self::on_cpus(builder, usize::MAX)
+/// Rings that nothing writes to any more. Mapping a new one takes a quarter of a millisecond.
+#[derive(Default)]
+pub(crate) struct SpareRings(Vec<Ring>);
+
+impl SpareRings {
+    fn keep(&mut self, rings: Vec<Ring>) {
+        self.0.extend(rings.into_iter().map(|ring| Ring { guest: None, ..ring }));
+        self.0.truncate(MOST_SPARE);
     }
 
-    /// On the first CPUs that are online.
-    fn on_cpus(builder: &mut Builder, most: usize) -> io::Result<Vec<Self>> {
-        let cpus = sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as usize;
+    /// An empty one, to which `event` now writes.
+    fn lend(&mut self, event: &Counter, purpose: Purpose, cpu: usize) -> Option<Ring> {
+        let at = self.0.iter().position(|ring| (ring.purpose, ring.cpu) == (purpose, cpu))?;
+        let mut ring = self.0.swap_remove(at);
+        while ring.sampler.next_record().is_some() {}
+        // SAFETY: this request takes a descriptor, and no pointer.
+        unsafe { set_output(event.as_raw_fd(), ring.sampler.as_raw_fd()) }.ok().map(|_| ring)
+    }
+
+    /// Covers every CPU, since a job can change its affinity.
+    fn on_every_cpu(&mut self, builder: &mut Builder, purpose: Purpose) -> io::Result<Vec<Ring>> {
+        self.on_cpus(builder, purpose, usize::MAX)
+    }
+
+    /// On the first CPUs that are online. New rings are made where none is spare.
+    fn on_cpus(
+        &mut self,
+        builder: &mut Builder,
+        purpose: Purpose,
+        most: usize,
+    ) -> io::Result<Vec<Ring>> {
+        static CPUS: LazyLock<usize> = LazyLock::new(|| {
+            sysconf(SysconfVar::_NPROCESSORS_CONF).ok().flatten().unwrap_or(1) as usize
+        });
         let mut bytes =
-            (SET_BYTES / cpus.min(most).next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
+            (SET_BYTES / most.min(*CPUS).next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
         let (mut rings, mut cpu) = (Vec::new(), 0);
-        while cpu < cpus && rings.len() < most {
-            match builder.one_cpu(cpu).build().map(|counter| counter.sampled(bytes)) {
+        while cpu < *CPUS && rings.len() < most {
+            match builder.one_cpu(cpu).build() {
                 Err(offline) if offline.raw_os_error() == Some(libc::ENODEV) => {}
-                // Rings count against locked memory, so take smaller ones if need be.
-                Ok(Err(_)) if bytes > SMALLEST_RING => {
-                    bytes /= 2;
-                    continue;
-                }
-                sampler => rings.push(Self { sampler: sampler??, bytes }),
+                Err(error) => return Err(error),
+                Ok(event) => rings.push(match self.lend(&event, purpose, cpu) {
+                    Some(ring) => Ring { guest: Some(event), ..ring },
+                    None => match event.sampled(bytes) {
+                        // Rings count against locked memory, so take smaller ones if need be.
+                        Err(_) if bytes > SMALLEST_RING => {
+                            bytes /= 2;
+                            continue;
+                        }
+                        sampler => Ring { sampler: sampler?, guest: None, purpose, cpu, bytes },
+                    },
+                }),
             }
             cpu += 1;
         }
         if rings.is_empty() { Err(io::Error::from_raw_os_error(libc::ENODEV)) } else { Ok(rings) }
     }
+}
+
+impl Ring {
+    fn event(&mut self) -> &mut Counter {
+        self.guest.as_mut().unwrap_or(self.sampler.as_counter_mut())
+    }
 
     fn fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the sampler owns the descriptor, and outlives the borrow.
-        unsafe { BorrowedFd::borrow_raw(self.sampler.as_raw_fd()) }
+        let event = self.guest.as_ref().unwrap_or(self.sampler.as_counter());
+        // SAFETY: the event owns the descriptor, and outlives the borrow.
+        unsafe { BorrowedFd::borrow_raw(event.as_raw_fd()) }
     }
 
     /// `translate` is also told whether a new name comes from an `exec`.

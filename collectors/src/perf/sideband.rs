@@ -6,8 +6,8 @@ use std::os::fd::BorrowedFd;
 use perf_event::data::Record;
 use xjob_schemas::{Metric, Values};
 
-use super::Ring;
 use super::counters::{counting, read_rings};
+use super::{Purpose, Ring, SpareRings};
 use crate::change::{self, Change, Changes};
 use crate::{Clock, Pid};
 
@@ -18,16 +18,14 @@ pub(crate) struct SideBand(Vec<Ring>);
 
 impl SideBand {
     /// `root` must not have forked yet.
-    pub(crate) fn open(root: Pid) -> io::Result<Self> {
-        Ring::on_every_cpu(
-            counting(Metric::PAGE_FAULTS, root)
-                .inherit(true)
-                .task(true)
-                .comm(true)
-                .comm_exec(true)
-                .wakeup_watermark(WAKE_BYTES),
-        )
-        .map(Self)
+    pub(crate) fn open(root: Pid, spare: &mut SpareRings) -> io::Result<Self> {
+        let mut builder = counting(Metric::PAGE_FAULTS, root);
+        builder.inherit(true).task(true).comm(true).comm_exec(true).wakeup_watermark(WAKE_BYTES);
+        spare.on_every_cpu(&mut builder, Purpose::SideBand).map(Self)
+    }
+
+    pub(crate) fn close(self, spare: &mut SpareRings) {
+        spare.keep(self.0);
     }
 
     pub(crate) fn counts(&mut self) -> Values {

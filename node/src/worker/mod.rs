@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, access};
-use xjob_collectors::Options;
+use xjob_collectors::{Options, Spares};
 use xjob_expr::{Action, Rule};
 use xjob_schemas::{Body, Bytes, Environment, Recipe, Staging, Terms, WriterId};
 use xjob_store::{Location, Login, Mask, Spool};
@@ -51,6 +51,7 @@ struct Worker {
     environments: u32,
     /// The last job's token, and the log as that reaches it.
     pass: Option<(String, Location)>,
+    spares: Spares,
 }
 
 /// Standard input is the line to the agent of this node, and standard output the spool.
@@ -81,6 +82,7 @@ pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
         recipe: None,
         environments: 0,
         pass: None,
+        spares: Spares::default(),
     };
     let (inherited, (files, most_files)) =
         (Inherited::afresh(), getrlimit(Resource::RLIMIT_NOFILE)?);
@@ -231,6 +233,7 @@ impl Worker {
             output_bytes: Some(recipe.output_bytes),
             terminal: recipe.terminal.clone(),
             limits: Limits::new(time_limit, memory_limit_bytes),
+            spares: std::mem::take(&mut self.spares),
         };
         self.signals.forget();
         if prepare {
@@ -251,6 +254,7 @@ impl Worker {
         let link = self.link.clone();
         let ended =
             run.carry_out(berth, &location, inherited, &mut self.signals, |_| Outlet::Agent(link))?;
+        self.spares = ended.spares;
         Ok(ended.left_behind)
     }
 }

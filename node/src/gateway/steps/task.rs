@@ -75,6 +75,7 @@ fn seat(
         seat: Seat { job, unit, rank: Some(rank), units: None },
         owner: None,
         has_agent: false,
+        spares: Default::default(),
         wrapper: Vec::new(),
         node: location.node().into(),
         attempt: start.attempt.number,
