@@ -3,9 +3,11 @@
 //! Each stream is a table, and a position is a row id. After a commit the writer rings the bell.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use rusqlite::hooks::Wal;
 use rusqlite::types::Value;
 use rusqlite::{Connection, TransactionBehavior, params, params_from_iter};
 use xjob_schemas::{Filter, Stream};
@@ -27,6 +29,8 @@ pub struct Embedded {
     db: Mutex<Connection>,
     /// Without one, rechecks find the commits.
     bell: Option<Bell>,
+    /// As the last commit left it.
+    wal_pages: Arc<AtomicI32>,
 }
 
 impl Embedded {
@@ -44,21 +48,33 @@ impl Embedded {
             );
         }
         let path = folder.join(FILE);
-        let db = Mutex::new(sqlite::open(&path, &schema, VERSION)?);
-        Ok(Self { db, path, bell: Bell::open(&folder.join("bell")) })
+        let (mut db, wal_pages) =
+            (sqlite::open(&path, &schema, VERSION)?, Arc::<AtomicI32>::default());
+        // This takes the place of SQLite's own checkpoint, which would come before the bell.
+        let noted = wal_pages.clone();
+        db.wal_hook(Some(move |_: &mut Wal, pages| {
+            noted.store(pages, Ordering::Relaxed);
+            Ok(())
+        }))
+        .at(&path)?;
+        Ok(Self { db: Mutex::new(db), path, bell: Bell::open(&folder.join("bell")), wal_pages })
     }
 
     fn db(&self) -> MutexGuard<'_, Connection> {
         self.db.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn ring<'a>(&self, records: impl Iterator<Item = &'a Record> + Clone) {
+    /// Wakes the readers, and only then does what may wait for the disk.
+    fn after_commit<'a>(&self, records: impl Iterator<Item = &'a Record> + Clone) {
         for (bell, stream) in
             self.bell.iter().flat_map(|bell| Stream::ALL.map(|stream| (bell, stream)))
         {
             if records.clone().any(|record| record.subject.stream == stream) {
                 bell.ring(stream);
             }
+        }
+        if self.wal_pages.swap(0, Ordering::Relaxed) >= sqlite::WAL_PAGES {
+            let _ = self.db().execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
         }
     }
 
@@ -134,7 +150,7 @@ impl Log for Embedded {
     fn append(&self, records: &[Record]) -> Result<()> {
         records.iter().try_for_each(Record::check_size)?;
         self.write(|db| records.iter().try_for_each(|record| insert(db, record)))?;
-        self.ring(records.iter());
+        self.after_commit(records.iter());
         Ok(())
     }
 
@@ -153,7 +169,7 @@ impl Log for Embedded {
             }
             then.iter().try_for_each(|record| insert(db, record)).map(|()| Claim::Won)
         })?;
-        self.ring(all);
+        self.after_commit(all);
         Ok(claim)
     }
 

@@ -9,6 +9,9 @@ use rusqlite::config::DbConfig;
 
 use crate::{At, Result, make_folder};
 
+/// Whoever opens the file first reads the whole WAL, so it is checkpointed at this length.
+pub(crate) const WAL_PAGES: i32 = 200;
+
 /// Five seconds in all. SQLite's own first pause is a millisecond, many times what a commit takes.
 fn wait_for_lock(tries: i32) -> bool {
     std::thread::sleep(Duration::from_micros(if tries < 100 { 50 } else { 5000 }));
@@ -45,8 +48,7 @@ pub fn open(path: &Path, schema: &str, version: u32) -> Result<Connection> {
             .at(path);
         }
     }
-    // Whoever opens the file first reads the whole WAL, so keep that short.
-    db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 200; PRAGMA journal_size_limit = 1048576; PRAGMA cache_size = -512")
+    db.execute_batch(&format!("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {WAL_PAGES}; PRAGMA journal_size_limit = 1048576; PRAGMA cache_size = -512"))
         .at(path)?;
     Ok(db)
 }

@@ -357,3 +357,13 @@ fn an_embedded_log_of_a_later_version_is_refused() {
     let error = Embedded::open(folder.path()).err().unwrap().to_string();
     assert!(error.contains("log.db") && error.contains("format version 99"), "{error}");
 }
+
+#[test]
+fn the_wal_of_an_embedded_log_stays_short() {
+    let folder = TempDir::new().unwrap();
+    let log = Embedded::open(folder.path()).unwrap();
+    (0..500).for_each(|job| log.append(&[record(job + 1, "a")]).unwrap());
+    let bytes = folder.path().join("log.db-wal").metadata().unwrap().len();
+    assert!(bytes < 1 << 20, "{bytes}");
+    assert_eq!(stored(&log, events()).len(), 500);
+}
