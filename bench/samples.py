@@ -17,14 +17,14 @@ from watching import make, spinners
 
 def record(command: str) -> str:
     subprocess.run(
-        shlex.split(f"xjob run --quiet --leftover kill -- {command}"), stdout=subprocess.DEVNULL, check=False
+        shlex.split(f"xjob run --quiet --leftover kill -- {command}"), capture_output=True, check=False
     )
     return str(json.loads(output("xjob status last --json"))["id"])
 
 
 @cache
-def recording() -> str:
-    return record(f"timeout 40 {spinners(100)}")
+def recording(processes: int = 100) -> str:
+    return record(f"timeout 40 {spinners(processes)}")
 
 
 def pipeline(job: str, words: str) -> Any:
@@ -62,12 +62,18 @@ def size() -> None:
 
 def flow() -> None:
     def per_second(manner: str) -> float:
-        shards, manner = manner.split()
+        processes, shards, manner = manner.split()
+        job = recording(int(processes))
         with nats_process(int(shards)) as (url, _):
-            found = pipeline(recording(), f"flow {url} 4 {3 * SCALE} {manner}")
+            found = pipeline(job, f"flow {url} 4 {3 * SCALE} {manner}")
         return float(found["samples"] / found["seconds"])
 
-    manners = {"one message each": "1 single", "batched": "1 batched", "batched, two shards": "2 batched"}
+    manners = {
+        "one message each": "100 1 single",
+        "jobs of 100 processes": "100 1 batched",
+        "the same, two shards": "100 2 batched",
+        "jobs of 1,000": "1000 1 batched",
+    }
     report("Samples through JetStream and folded, none lost, millions a second", in_turns(3, manners, per_second), 1e-6)
 
 
@@ -83,7 +89,8 @@ def fleet() -> None:
         print(
             f"  {nodes:>5} nodes, {shards} shards: {samples:,.0f} samples, {messages:,.0f} messages and {size / 1e6:.2f} MB a second; "
             f"nats-server {cores:.3f} cores and {memory:.0f} MiB; folding {fold:.3f} cores; "
-            f"delay p50 {found['delay_p50_s'] * 1000:.1f} ms, p99 {found['delay_p99_s'] * 1000:.1f} ms",
+            f"delay after the first 10 s p50 {found['delay_p50_s'] * 1000:.1f} ms, p99 {found['delay_p99_s'] * 1000:.1f} ms; "
+            f"longest of all {found['delay_max_s'] * 1000:.0f} ms",
             flush=True,
         )
 

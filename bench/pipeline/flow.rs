@@ -75,8 +75,8 @@ fn node(
 struct Folded {
     samples: usize,
     missing: u64,
-    /// Of each message, from before it was encoded until it was folded.
-    delays: Vec<Nanos>,
+    /// Of each message: how long it took from before it was encoded until it was folded, and when it was made.
+    delays: Vec<(Nanos, Nanos)>,
     last: Nanos,
     cpu: Nanos,
 }
@@ -102,7 +102,7 @@ fn aggregate(log: &JetStream, shard: u32, after: Position, is_sent: &AtomicBool)
                 fold.take_ended();
             }
             folded.last = now();
-            folded.delays.push(folded.last - message.time);
+            folded.delays.push((folded.last - message.time, message.time));
         }
     }
 }
@@ -144,6 +144,8 @@ pub(crate) fn run(
     );
     let mut delays: Vec<_> = folded.iter().flat_map(|shard| shard.delays.iter().copied()).collect();
     delays.sort_unstable();
+    let later = delays.iter().filter(|(_, made)| *made > began + length * SECOND / 3);
+    let later: Vec<_> = later.map(|&(delay, _)| delay).collect();
     Ok(json!({
         "samples": samples,
         "bytes": bytes,
@@ -151,7 +153,8 @@ pub(crate) fn run(
         "by_shard": Vec::from_iter(folded.iter().map(|shard| shard.samples)),
         "seconds": seconds(folded.iter().map(|shard| shard.last).max().unwrap_or(began) - began),
         "fold_cpu_s": seconds(folded.iter().map(|shard| shard.cpu).sum()),
-        "delay_p50_s": seconds(delays[delays.len() / 2]),
-        "delay_p99_s": seconds(delays[delays.len() * 99 / 100]),
+        "delay_p50_s": seconds(later[later.len() / 2]),
+        "delay_p99_s": seconds(later[later.len() * 99 / 100]),
+        "delay_max_s": seconds(delays[delays.len() - 1].0),
     }))
 }
