@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import time
 from contextlib import ExitStack
 from datetime import datetime
@@ -19,11 +20,13 @@ def submit() -> None:
         time.sleep(0.2)
         return seconds(command)
 
+    def back_to_back(command: str) -> float:
+        return statistics.median(seconds(command) for _ in range(20 * SCALE))
+
     with runners(TASKS) as found:
         ones = {name: runner.one for name, runner in found.items()}
         report("Submitting `true` and waiting, 0.2 s apart, ms", in_turns(20, ones, after_a_pause), 1000)
-        back_to_back = {name: [seconds(command) for _ in range(100 * SCALE)] for name, command in ones.items()}
-        report("The same back to back, ms", back_to_back, 1000)
+        report("The same back to back, ms", in_turns(5, ones, back_to_back), 1000)
         statuses = {name: runner.status for name, runner in found.items()}
         report("One job's status, ms", in_turns(100, statuses, seconds), 1000)
 

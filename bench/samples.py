@@ -23,7 +23,7 @@ def record(command: str) -> str:
 
 
 @cache
-def recording(processes: int = 100) -> str:
+def recording(processes: int) -> str:
     return record(f"timeout 40 {spinners(processes)}")
 
 
@@ -47,7 +47,7 @@ def size() -> None:
         "\nBytes for each sample: in its message; with checkpoints; with the records of processes; in the embedded log"
     )
     for title, job in [
-        ("100 busy processes", recording()),
+        (f"{100 * SCALE:,} busy processes", recording(100 * SCALE)),
         ("a million pushes a second", record(f"push-stream-c rate {2 * SCALE}")),
         ("make -j2", record(make())),
         (f"{10_000 * SCALE:,} forks", record(f"known storm {10_000 * SCALE} 0")),
@@ -81,7 +81,7 @@ def fleet() -> None:
     print("\nSimulated nodes, each with 100 busy processes, on one nats-server for 30 s")
     for nodes, shards in [(100, 1), (1000, 1), (1000, 2)]:
         with nats_process(shards) as (url, server):
-            found = pipeline(recording(), f"flow {url} {nodes} 30 paced")
+            found = pipeline(recording(100), f"flow {url} {nodes} 30 paced")
             cores, memory = cpu_seconds(server) / found["seconds"], resident_mib(server, "VmHWM")
         samples, messages, size, fold = (
             found[key] / found["seconds"] for key in ("samples", "messages", "bytes", "fold_cpu_s")
@@ -96,7 +96,7 @@ def fleet() -> None:
 
 
 def export() -> None:
-    filled = pipeline(recording(), f"fill {10_000_000 * SCALE}")
+    filled = pipeline(recording(100), f"fill {10_000_000 * SCALE}")
     print(f"\nExporting {filled['samples']:,} samples: millions a second; peak MiB; bytes for each")
     for path in map(Path, ("trace.arrow", "trace.parquet", "trace.prv")):
         rates, peaks = [], []

@@ -29,15 +29,22 @@ fn one_by_one(body: Body) -> Vec<Body> {
     rows.iter().flat_map(|row| row.values.iter().map(|value| alone(row, value))).collect()
 }
 
+fn job_in(shard: u32, shards: u32) -> JobId {
+    let mut jobs = std::iter::repeat_with(|| JobId::of_job(fastrand::u64(..)));
+    jobs.find(|&job| Filter::job(Stream::Samples, job).shard_among(shards) == shard)
+        .expect("it is endless")
+}
+
 /// Returns how many samples and bytes the log has acknowledged. A paced node keeps the recording's time, and reports itself.
 fn node(
     log: &JetStream,
+    job: JobId,
     recorded: &[Message],
     began: Nanos,
     until: Nanos,
     manner: &str,
 ) -> Result<[usize; 2]> {
-    let (job, writer) = (JobId::of_job(fastrand::u64(..)), fastrand::u64(1..));
+    let writer = fastrand::u64(1..);
     let (own, delay) =
         (node_id(&job.to_string()), began + fastrand::i64(0..SECOND) - recorded[0].time);
     let (mut seq, mut sent, mut reported) = (0, [0; 2], began);
@@ -119,6 +126,7 @@ pub(crate) fn run(
     let senders = connect(nodes)?;
     let ends = senders[0].ends(Stream::Samples)?;
     let (readers, is_sent, began) = (connect(ends.len())?, &AtomicBool::new(false), now());
+    let jobs = (0..ends.len() as u32).cycle().map(|shard| job_in(shard, readers.len() as u32));
     let (sent, folded) = std::thread::scope(|scope| {
         let shards = (0..).zip(&readers).zip(ends);
         let aggregators: Vec<_> = shards
@@ -127,7 +135,8 @@ pub(crate) fn run(
         let until = began + length * SECOND;
         let nodes: Vec<_> = senders
             .iter()
-            .map(|log| scope.spawn(move || node(log, recorded, began, until, manner)))
+            .zip(jobs)
+            .map(|(log, job)| scope.spawn(move || node(log, job, recorded, began, until, manner)))
             .collect();
         let sent: Vec<_> =
             nodes.into_iter().map(|node| node.join().expect("it does not panic")).collect();
@@ -150,7 +159,6 @@ pub(crate) fn run(
         "samples": samples,
         "bytes": bytes,
         "messages": delays.len(),
-        "by_shard": Vec::from_iter(folded.iter().map(|shard| shard.samples)),
         "seconds": seconds(folded.iter().map(|shard| shard.last).max().unwrap_or(began) - began),
         "fold_cpu_s": seconds(folded.iter().map(|shard| shard.cpu).sum()),
         "delay_p50_s": seconds(later[later.len() / 2]),

@@ -33,6 +33,13 @@ pub struct Spares {
     rings: SpareRings,
 }
 
+impl Spares {
+    /// For when no unit follows at once, as the sockets hear of every process on the machine.
+    pub fn stop_listening(&mut self) {
+        self.netlink = None;
+    }
+}
+
 pub(crate) struct Sources {
     pub lineage: Lineage,
     pub counters: Option<JobCounters>,
@@ -65,7 +72,7 @@ impl Sources {
                     .and_then(|_| SideBand::open(root, &mut rings).ok())
                     .map(Lineage::Perf)
             };
-            let netlink = netlink.and_then(Netlink::emptied).or_else(|| Netlink::open().ok());
+            let netlink = netlink.map(Netlink::emptied).or_else(|| Netlink::open().ok());
             netlink.map(Lineage::Netlink).or_else(perf).unwrap_or(Lineage::None)
         };
         let lineage = match options.tracker {

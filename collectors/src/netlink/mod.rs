@@ -19,8 +19,6 @@ use taskstats::Taskstats;
 
 /// A limit, not an allocation: room for some 30,000 records between two looks.
 const QUEUE_BYTES: usize = 16 << 20;
-/// Past this, new sockets are quicker than reading what the old ones hold.
-const MOST_STALE: usize = 256;
 const HEADER_BYTES: usize = 16;
 
 pub(crate) struct Netlink {
@@ -34,8 +32,10 @@ impl Netlink {
     }
 
     /// As if it had just been opened.
-    pub(crate) fn emptied(mut self) -> Option<Self> {
-        (self.connector.socket.discard() && self.taskstats.discard()).then_some(self)
+    pub(crate) fn emptied(mut self) -> Self {
+        self.connector.socket.drain(|_, _| {});
+        self.taskstats.discard();
+        self
     }
 
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
@@ -92,12 +92,6 @@ impl Socket {
         ]
         .concat();
         Ok(send(self.0.as_raw_fd(), &message, MsgFlags::empty()).map(drop)?)
-    }
-
-    /// False if messages are left.
-    fn discard(&self) -> bool {
-        let next = || recv(self.0.as_raw_fd(), &mut [0], MsgFlags::empty());
-        (0..MOST_STALE).any(|_| next() == Err(Errno::EAGAIN))
     }
 
     /// Hands over the kind and body of each message that waits. Returns how often the queue

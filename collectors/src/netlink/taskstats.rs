@@ -76,10 +76,9 @@ impl Taskstats {
         })
     }
 
-    /// False if reports are left.
-    pub(super) fn discard(&mut self) -> bool {
+    pub(super) fn discard(&mut self) {
         self.unclaimed.clear();
-        self.socket.discard()
+        self.socket.drain(|_, _| {});
     }
 
     pub(super) fn take(&mut self, tid: Pid) -> Option<Report> {

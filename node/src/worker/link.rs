@@ -9,6 +9,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, poll};
 use xjob_schemas::{Body, Message, Request, Slot, WriterId};
 use xjob_store::{Mask, Record, Spool};
 
@@ -18,6 +19,7 @@ use crate::outbox::{REUSE_BYTES, SPOOL_BYTES, keep_events};
 use crate::outlet::{Settle, Waiter};
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
+const LULL_MS: u8 = 50;
 
 /// How far the agent is behind, if there is one.
 #[derive(Default)]
@@ -193,8 +195,11 @@ impl Link {
     }
 
     /// Waits for a unit. `None` once the agent has gone or has hung up.
-    pub(super) fn next_start(&mut self) -> Option<wire::Start> {
+    pub(super) fn next_start(&mut self, mut in_a_lull: impl FnMut()) -> Option<wire::Start> {
         while self.line.is_some() {
+            if poll(&mut [PollFd::new(self.fd(), PollFlags::POLLIN)], LULL_MS) == Ok(0) {
+                in_a_lull();
+            }
             if let Some(Told::Start(start)) = self.next() {
                 return Some(start);
             }

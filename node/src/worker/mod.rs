@@ -87,7 +87,8 @@ pub fn work(location: Location, node: String, id: WriterId) -> Result<()> {
     let (inherited, (files, most_files)) =
         (Inherited::afresh(), getrlimit(Resource::RLIMIT_NOFILE)?);
     loop {
-        let Some(start) = link.borrow_mut().next_start() else { break };
+        let in_a_lull = || worker.spares.stop_listening();
+        let Some(start) = link.borrow_mut().next_start(in_a_lull) else { break };
         let (job, unit) = (start.job, start.attempt.unit);
         let left_behind = worker.run(start, &inherited).unwrap_or_else(|error| {
             let body = Body::UnitRefused {
