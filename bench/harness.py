@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import select
 import shlex
 import shutil
 import socket
@@ -36,7 +37,7 @@ def in_network_of(pid: str) -> Iterator[None]:
             assert ctypes.CDLL(None).setns(own.fileno(), 0) == 0
 
 
-def seconds(command: str) -> float:
+def seconds(command: str, patience: float | None = None) -> float:
     """A leading `env NAME=VALUE` or `nsenter --target PID --net` is not timed."""
     words, environment = shlex.split(command), dict(os.environ)
     while words[0] == "env" or "=" in words[0]:
@@ -47,9 +48,16 @@ def seconds(command: str) -> float:
     silence = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
     with network:
         began = time.perf_counter()
-        _, status = os.waitpid(os.posix_spawn(program, words, environment, file_actions=silence), 0)
-        assert status == 0, command
-        return time.perf_counter() - began
+        pid = os.posix_spawn(program, words, environment, file_actions=silence)
+        with open(os.pidfd_open(pid)) as process:
+            has_ended = select.select([process], [], [], patience)[0]
+            took = time.perf_counter() - began
+    if not has_ended:
+        os.kill(pid, 9)
+        os.waitpid(pid, 0)
+        raise TimeoutError(command)
+    assert os.waitpid(pid, 0)[1] == 0, command
+    return took
 
 
 def output(command: str) -> str:

@@ -15,13 +15,24 @@ from runners import runners
 TASKS, NODES = 10_000 * SCALE, 100 * SCALE
 
 
+def waited(command: str, patience: float = 10) -> float:
+    """`hq submit --wait` now and then never returns. That run is not counted."""
+    try:
+        return seconds(command, patience)
+    except TimeoutError:
+        if "hq" not in command.split():
+            raise
+        print("HyperQueue hung, and is run again", flush=True)
+        return seconds(command, patience)
+
+
 def submit() -> None:
     def after_a_pause(command: str) -> float:
         time.sleep(0.2)
-        return seconds(command)
+        return waited(command)
 
     def back_to_back(command: str) -> float:
-        return statistics.median(seconds(command) for _ in range(20 * SCALE))
+        return statistics.median(waited(command) for _ in range(20 * SCALE))
 
     with runners(TASKS) as found:
         ones = {name: runner.one for name, runner in found.items()}
@@ -36,7 +47,8 @@ def array() -> None:
     with runners(TASKS) as found:
         arrays = {name: runner.array for name, runner in found.items() if runner.array}
         commands = {"xargs -P2": "xargs --arg-file numbers -n1 -P2 true", **arrays}
-        report(f"An array of {TASKS:,} `true`, tasks a second", in_turns(3, commands, lambda one: TASKS / seconds(one)))
+        rates = in_turns(3, commands, lambda command: TASKS / waited(command, TASKS / 100))
+        report(f"An array of {TASKS:,} `true`, tasks a second", rates)
         for name, runner in found.items():
             if peaks := [f"{resident_mib(pid, 'VmHWM'):.0f}" for pid in runner.daemons]:
                 print(f"  {name}: peak MiB of its scheduler and its worker: {', '.join(peaks)}", flush=True)
