@@ -47,8 +47,12 @@ def idle() -> None:
 
 
 def spinners(count: int) -> str:
-    """They never rest, but give way to the monitor."""
-    Path(f"spin{count}").write_text(f"for i in $(seq {count}); do (while :; do :; done) & done; wait\n")
+    """They never rest, but give way to the monitor. None begins before all are there, or their parent would starve."""
+    Path(f"spin{count}").write_text(
+        "mkfifo gate$$; exec 3<>gate$$ 4<gate$$; rm gate$$\n"
+        f"for i in $(seq {count}); do (exec 3>&-; read end <&4; while :; do :; done) & done\n"
+        "exec 3>&-; wait\n"
+    )
     return f"chrt --idle 0 sh spin{count}"
 
 

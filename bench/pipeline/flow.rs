@@ -138,11 +138,11 @@ pub(crate) fn run(
             .zip(jobs)
             .map(|(log, job)| scope.spawn(move || node(log, job, recorded, began, until, manner)))
             .collect();
-        let sent: Vec<_> =
-            nodes.into_iter().map(|node| node.join().expect("it does not panic")).collect();
+        let sent: Vec<_> = nodes.into_iter().map(|node| node.join()).collect();
         is_sent.store(true, Ordering::SeqCst);
+        let sent = sent.into_iter().map(|sent| sent.expect("it does not panic"));
         let folded = aggregators.into_iter().map(|it| it.join().expect("it does not panic"));
-        (sent.into_iter().collect::<Result<Vec<_>>>(), folded.collect::<Result<Vec<_>>>())
+        (sent.collect::<Result<Vec<_>>>(), folded.collect::<Result<Vec<_>>>())
     });
     let (sent, folded) = (sent?, folded?);
     let [samples, bytes] = [0, 1].map(|part| sent.iter().map(|sent| sent[part]).sum::<usize>());
