@@ -16,9 +16,7 @@ from watching import make, spinners
 
 
 def record(command: str) -> str:
-    subprocess.run(
-        shlex.split(f"xjob run --quiet --leftover kill -- {command}"), capture_output=True, check=False
-    )
+    subprocess.run(shlex.split(f"xjob run --quiet --leftover kill -- {command}"), capture_output=True, check=False)
     return str(json.loads(output("xjob status last --json"))["id"])
 
 
