@@ -17,6 +17,8 @@ from pathlib import Path
 NOBODY = 65534
 # How many times its usual size each workload is.
 SCALE = int(os.environ.get("XJOB_BENCH_SCALE", "1"))
+# The most rounds of any that take seconds or longer.
+ROUNDS = int(os.environ.get("XJOB_BENCH_ROUNDS", "12"))
 
 
 def identities() -> dict[str, str]:
@@ -76,6 +78,8 @@ def in_turns(rounds: int, commands: Mapping[str, str], measure: Callable[[str], 
 
 
 def spread(values: Sequence[float], scale: float = 1) -> str:
+    if len(values) == 1:
+        return f"{values[0] * scale:.4g}"
     low, median, high = (value * scale for value in statistics.quantiles(values, method="inclusive"))
     return f"{median:.4g} ({low:.4g} to {high:.4g})"
 

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from unittest.mock import patch
 
-from harness import SCALE, in_turns, nats_server, output, report, resident_mib, running, seconds, spread
+from harness import ROUNDS, SCALE, in_turns, nats_server, output, report, resident_mib, running, seconds, spread
 from runners import runners
 
 TASKS, NODES = 10_000 * SCALE, 100 * SCALE
@@ -47,7 +47,7 @@ def array() -> None:
     with runners(TASKS) as found:
         arrays = {name: runner.array for name, runner in found.items() if runner.array}
         commands = {"xargs -P2": "xargs --arg-file numbers -n1 -P2 true", **arrays}
-        rates = in_turns(3, commands, lambda command: TASKS / waited(command, TASKS / 100))
+        rates = in_turns(min(3, ROUNDS), commands, lambda command: TASKS / waited(command, TASKS / 100))
         report(f"An array of {TASKS:,} `true`, tasks a second", rates)
         for name, runner in found.items():
             if peaks := [f"{resident_mib(pid, 'VmHWM'):.0f}" for pid in runner.daemons]:

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from harness import SCALE, cpu_seconds, in_turns, nats_process, output, report, resident_mib, spread
+from harness import ROUNDS, SCALE, cpu_seconds, in_turns, nats_process, output, report, resident_mib, spread
 from history import id_number
 from watching import make, spinners
 
@@ -72,7 +72,11 @@ def flow() -> None:
         "the same, two shards": "100 2 batched",
         "jobs of 1,000": "1000 1 batched",
     }
-    report("Samples through JetStream and folded, none lost, millions a second", in_turns(3, manners, per_second), 1e-6)
+    report(
+        "Samples through JetStream and folded, none lost, millions a second",
+        in_turns(min(3, ROUNDS), manners, per_second),
+        1e-6,
+    )
 
 
 def fleet() -> None:
@@ -98,7 +102,7 @@ def export() -> None:
     print(f"\nExporting {filled['samples']:,} samples: millions a second; peak MiB; bytes for each")
     for path in map(Path, ("trace.arrow", "trace.parquet", "trace.prv")):
         rates, peaks = [], []
-        for _ in range(3):
+        for _ in range(min(3, ROUNDS)):
             path.unlink(missing_ok=True)
             began = time.perf_counter()
             peaks.append(

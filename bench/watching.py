@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import SCALE, cpu_seconds, identities, in_turns, output, report, resident_mib, running, seconds
+from harness import ROUNDS, SCALE, cpu_seconds, identities, in_turns, output, report, resident_mib, running, seconds
 
 MANIFEST = Path(__file__).resolve().parents[1] / "Cargo.toml"
 
@@ -36,7 +36,7 @@ def beside_pidstat(title: str, job: str, processes: int, which: str = "PIDS") ->
             peaks["pidstat" if command.startswith("pidstat") else "xjob"] = resident_mib(monitor.pid, "VmHWM")
             return cost
 
-    results = in_turns(3, {"pidstat": f"pidstat -urd -p {which} 1", **xjob_runs(job)}, measure)
+    results = in_turns(min(3, ROUNDS), {"pidstat": f"pidstat -urd -p {which} 1", **xjob_runs(job)}, measure)
     report(f"Watching {title} once a second: the monitor's CPU, ms per s", results, 1000)
     print("  Peak MiB: " + ", ".join(f"{name} {peak:.1f}" for name, peak in peaks.items()), flush=True)
 
@@ -78,13 +78,13 @@ def beside_bare(title: str, job: str, rounds: int, ptrace: bool) -> None:
     user = identities()["user"]
     commands = {"bare": f"{user} {job}", **xjob_runs(job)}
     commands |= {"xjob with ptrace": f"{user} xjob run --quiet --tracker ptrace -- {job}"} if ptrace else {}
-    report(f"{title}, s", in_turns(rounds, commands, seconds))
+    report(f"{title}, s", in_turns(min(rounds, ROUNDS), commands, seconds))
 
 
 def storm() -> None:
     count = 10_000 * SCALE
     Path("execs").write_text(f"i=0; while [ $i -lt {count} ]; do /bin/true; i=$((i + 1)); done\n")
-    beside_bare(f"A storm of {count:,} forks and execs", "sh execs", max(3, 9 // SCALE), ptrace=False)
+    beside_bare(f"A storm of {count:,} forks and execs", "sh execs", 9, ptrace=False)
 
 
 def storms() -> None:
@@ -104,7 +104,7 @@ def make() -> str:
 
 def build() -> None:
     job = make()
-    beside_bare("`make -j2` of Lua", job, max(3, 9 // SCALE), ptrace=False)
+    beside_bare("`make -j2` of Lua", job, 9, ptrace=False)
 
     def share(command: str) -> float:
         """Unlike the ratio above, this does not move with the machine's speed."""
@@ -113,7 +113,7 @@ def build() -> None:
         own = time.clock_gettime(~process.pid << 3 | 2)
         return own / (sum(os.wait4(process.pid, 0)[2][:2]) - own)
 
-    report("The supervisor's CPU time, % of the build's", in_turns(3, xjob_runs(job), share), 100)
+    report("The supervisor's CPU time, % of the build's", in_turns(min(3, ROUNDS), xjob_runs(job), share), 100)
 
 
 def memory() -> None:
