@@ -66,7 +66,7 @@ impl Gpus {
         };
         for values in tree
             .processes
-            .values_mut()
+            .awake_mut()
             .map(|process| &mut process.series.values)
             .filter(|values| values.get(Metric::GPU_MEMORY).is_some())
         {

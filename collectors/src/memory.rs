@@ -37,7 +37,8 @@ pub(crate) struct Share {
     /// From the pass that is under way.
     staged: Option<Base>,
     faults: u64,
-    changed: bool,
+    /// Since a pass last came to it.
+    pub changed: bool,
     /// It has an address space of its own, unlike a child between `vfork` and `exec`.
     separate: bool,
     forked: bool,
@@ -77,7 +78,7 @@ impl Share {
         }
     }
 
-    fn estimate(&self) -> Option<i64> {
+    pub(crate) fn estimate(&self) -> Option<i64> {
         let (resident, base) = (self.resident?, self.base?);
         Some((base.share + resident.anonymous - base.anonymous).clamp(0, resident.rss))
     }
@@ -103,24 +104,21 @@ impl Memory {
         }
     }
 
-    /// What the living processes hold. `None` if none of them could be read.
-    pub(crate) fn measure(&mut self, tree: &mut Tree, proc: &Proc, now: Nanos) -> Option<i64> {
+    /// Goes on with a pass, or begins one if it is due.
+    pub(crate) fn measure(&mut self, tree: &mut Tree, proc: &Proc, now: Nanos) {
         self.budget = SAVINGS.min(self.budget + (now - self.paid_until) / BUDGET_DIVISOR);
         self.paid_until = now;
-        let alive = tree.alive().count();
+        let alive = tree.processes.count_alive();
         let due = alive != self.processes_then
             || now - self.last_pass > REFRESH
-            || tree.alive().any(|process| process.watch.memory.changed);
+            || tree.processes.awake().any(|it| it.is_alive() && it.watch.memory.changed);
         if self.queue.is_empty() && self.budget > 0 && due {
             (self.last_pass, self.processes_then) = (now, alive);
-            self.queue = tree.alive().map(|process| process.record.id).collect();
-            self.queue.reverse();
+            self.queue = tree.processes.alive().iter().rev().map(|it| it.record.id).collect();
         }
         if !self.queue.is_empty() {
             self.advance(tree, proc);
         }
-        let shown = tree.alive().filter(|process| !process.is_hidden);
-        shown.filter_map(|process| process.watch.memory.estimate()).reduce(|a, b| a + b)
     }
 
     /// A pass that has begun is finished on credit, which delays the next.
@@ -129,7 +127,7 @@ impl Memory {
         while own_cpu() - began < SAVINGS
             && let Some(id) = self.queue.pop()
         {
-            let Some(process) = tree.processes.get_mut(&id).filter(|process| process.is_alive())
+            let Some(process) = tree.processes.get_mut(id).filter(|process| process.is_alive())
             else {
                 continue;
             };
@@ -153,7 +151,7 @@ impl Memory {
         }
         self.budget -= own_cpu() - began;
         if self.queue.is_empty() {
-            for memory in tree.processes.values_mut().map(|process| &mut process.watch.memory) {
+            for memory in tree.processes.wake_all().map(|process| &mut process.watch.memory) {
                 memory.base = memory.staged.take().or(memory.base);
             }
         }

@@ -25,7 +25,7 @@ const START_ERROR: Nanos = 100 * MILLISECOND;
 /// What is kept about a process between looks.
 #[derive(Default)]
 pub(crate) struct Watch {
-    cpu: Option<Nanos>,
+    pub cpu: Option<Nanos>,
     /// With its pid, this tells it from any other process.
     pub start_ticks: Option<u64>,
     /// Held open, because a zombie's files can no longer be opened without privilege.
@@ -118,7 +118,7 @@ impl Sampler {
         unread.sort_unstable();
         unread.dedup();
         for id in unread {
-            let Some(process) = tree.processes.get_mut(&id).filter(|process| process.is_alive())
+            let Some(process) = tree.processes.get_mut(id).filter(|process| process.is_alive())
             else {
                 continue;
             };
@@ -148,9 +148,8 @@ impl Sampler {
         }
         self.proc.begin_look(self.descriptors);
         let mut next = ROOT;
-        while let Some((&id, process)) =
-            tree.processes.range_mut(next..).find(|(_, process)| process.is_alive())
-        {
+        while let Some(process) = tree.processes.next_to_read(next, process_cpu) {
+            let id = process.record.id;
             next = id + 1;
             let is_there = match process_cpu(process.record.pid) {
                 None => false,
@@ -178,7 +177,7 @@ impl Sampler {
         {
             // Its parent has been read already, and may not move again.
             if self.searching
-                && (stat.ppid as Pid == std::process::id() || tree.find(stat.ppid as Pid).is_some())
+                && (stat.ppid as Pid == std::process::id() || tree.knows_process(stat.ppid as Pid))
             {
                 self.add(tree, &stat);
             }
@@ -200,7 +199,7 @@ impl Sampler {
     /// Each thread has its own list of children.
     fn search(&self, tree: &mut Tree, pid: Pid, tids: &[Pid]) {
         for child in tids.iter().flat_map(|&tid| self.proc.children(pid, tid)) {
-            if tree.find(child).is_none()
+            if !tree.knows_process(child)
                 && !self.strangers.contains(&child)
                 && let Some(stat) = self.proc.stat(child)
                 && !is_dead(&stat)

@@ -33,7 +33,7 @@ impl Collector {
     pub fn end_of(&self, process: TaskId) -> Option<Nanos> {
         self.tree
             .processes
-            .get(&process)
+            .get(process)
             .map_or_else(|| Some(self.clock.now()), |process| process.record.ended)
     }
 

@@ -287,7 +287,7 @@ impl Collector {
     fn degrade(&mut self, reason: &'static str) {
         self.caveat(reason);
         if !std::mem::replace(&mut self.sampler.searching, true) {
-            self.tree.processes.values_mut().for_each(|process| process.watch.read_again());
+            self.tree.processes.wake_all().for_each(|process| process.watch.read_again());
         }
     }
 
@@ -301,13 +301,14 @@ impl Collector {
         else {
             return;
         };
-        let threads: usize = self.tree.alive().map(|process| process.live_threads).sum();
-        if threads * counters.metrics().count() <= self.sampler.descriptors {
+        if self.tree.processes.count_threads() * counters.metrics().count()
+            <= self.sampler.descriptors
+        {
             for (process, thread) in new {
                 let thread = self
                     .tree
                     .processes
-                    .get_mut(&process)
+                    .get_mut(process)
                     .and_then(|process| process.threads.get_mut(&thread));
                 if let Some(thread) = thread.filter(|thread| thread.is_alive()) {
                     thread.counters = counters.attach(thread.record.tid);
@@ -327,12 +328,15 @@ impl Collector {
         if last {
             self.confirm_exits();
         }
+        let starts_far_tasks = |process: &ProcessRecord| follows_tasks(process) == Some(false);
+        // A young one may be about to become one that has its tasks followed.
+        let is_old = |it: &&Process| it.is_alive() && it.record.started < heard - LINGER;
+        let lives =
+            self.tree.processes.awake().filter(is_old).any(|it| starts_far_tasks(&it.record));
         let readings = self.tree.flush(if last { Nanos::MAX } else { heard - LINGER });
         self.changed = self.tree.lingers();
-        // A young one may be about to become one that has its tasks followed.
-        let old = self.tree.alive().map(|it| &it.record).filter(|it| it.started < heard - LINGER);
-        let ended = readings.iter().flat_map(|it| &it.processes).filter(|it| it.ended.is_some());
-        if old.chain(ended).any(|process| follows_tasks(process) == Some(false)) {
+        let mut records = readings.iter().flat_map(|it| &it.processes);
+        if lives || records.any(|it| it.ended.is_some() && starts_far_tasks(it)) {
             self.caveat(FAR_TASKS);
         }
         readings
@@ -349,7 +353,9 @@ impl Collector {
             !self.sampler.proc.stat(process.record.pid).is_some_and(|stat| is_dead(&stat))
         };
         self.tree
+            .processes
             .alive()
+            .into_iter()
             .filter(running)
             .map(|process| Leftover { pid: process.record.pid, name: process.record.name.clone() })
             .collect()
@@ -366,7 +372,9 @@ impl Collector {
                 && ![libc::SIGKILL, libc::SIGSTOP, libc::SIGCONT].contains(&signal)
         };
         self.tree
+            .processes
             .alive()
+            .into_iter()
             .filter(|process| !(group_has_it && in_group(process) || is_spared(process)))
             .for_each(|process| self.signal(process, signal));
     }
@@ -380,10 +388,9 @@ impl Collector {
     }
 
     pub fn signal_process(&self, id: TaskId, signal: i32) {
-        self.tree
-            .alive()
-            .filter(|process| process.record.id == id)
-            .for_each(|process| self.signal(process, signal));
+        if let Some(process) = self.tree.processes.get(id).filter(|process| process.is_alive()) {
+            self.signal(process, signal);
+        }
     }
 
     /// Never reaches another process that has been given the same pid.

@@ -11,6 +11,7 @@ use super::Collector;
 use crate::node;
 use crate::recent::Recent;
 use crate::sources::Lineage;
+use crate::tree::Sums;
 
 impl Collector {
     /// Reads every living process, and returns all that is known of the unit and its node.
@@ -35,18 +36,13 @@ impl Collector {
             Lineage::Netlink(_) | Lineage::Ptrace(_) => {}
         }
         self.tree.reveal();
-        let memory = self.memory.measure(&mut self.tree, &self.sampler.proc, now);
+        self.memory.measure(&mut self.tree, &self.sampler.proc, now);
         let gpus = self.gpus.as_ref().map(|gpus| gpus.sample(&mut self.tree)).unwrap_or_default();
-        let mut own = self.tree.own_totals();
+        let sums = self.tree.processes.sample(now);
+        let memory = sums.memory();
+        let Sums { mut own, with_reaped: mut waited, processes, threads, .. } = sums;
         own.retain(|metric, _| !metric.is_perf());
-        let (mut waited, mut processes, mut threads) = (self.reaped.clone(), 0, 0);
-        for process in self.tree.processes.values_mut().filter(|process| process.is_alive()) {
-            waited.add_counters(&process.watch.with_reaped);
-            if !process.is_hidden {
-                (processes, threads) = (processes + 1, threads + process.live_threads as i64);
-                process.sample(now);
-            }
-        }
+        waited.add_counters(&self.reaped);
         waited.retain(|metric, _| !metric.is_perf());
         let totals = &mut self.totals;
         let is_only_sample = processes == 0 && totals.get(Metric::CPU).is_none();

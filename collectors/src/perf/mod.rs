@@ -97,7 +97,7 @@ impl SpareRings {
         self.on_cpus(builder, purpose, usize::MAX)
     }
 
-    /// On the first CPUs that are online. New rings are made where none is spare.
+    /// On the first CPUs that are online.
     fn on_cpus(
         &mut self,
         builder: &mut Builder,
@@ -109,26 +109,33 @@ impl SpareRings {
         });
         let mut bytes =
             (SET_BYTES / most.min(*CPUS).next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
-        let (mut rings, mut cpu) = (Vec::new(), 0);
-        while cpu < *CPUS && rings.len() < most {
-            match builder.one_cpu(cpu).build() {
-                Err(offline) if offline.raw_os_error() == Some(libc::ENODEV) => {}
-                Err(error) => return Err(error),
-                Ok(event) => rings.push(match self.lend(&event, purpose, cpu) {
-                    Some(ring) => Ring { guest: Some(event), ..ring },
-                    None => match event.sampled(bytes) {
-                        // Rings count against locked memory, so take smaller ones if need be.
-                        Err(_) if bytes > SMALLEST_RING => {
-                            bytes /= 2;
-                            continue;
-                        }
-                        sampler => Ring { sampler: sampler?, guest: None, purpose, cpu, bytes },
-                    },
-                }),
-            }
-            cpu += 1;
-        }
+        let rings = (0..*CPUS).map(|cpu| self.on_cpu(builder, purpose, cpu, &mut bytes));
+        let is_offline = |error: &io::Error| error.raw_os_error() == Some(libc::ENODEV);
+        let online = rings.filter(|ring| !ring.as_ref().is_err_and(is_offline));
+        let rings = online.take(most).collect::<io::Result<Vec<_>>>()?;
         if rings.is_empty() { Err(io::Error::from_raw_os_error(libc::ENODEV)) } else { Ok(rings) }
+    }
+
+    /// A new ring is made if none is spare. Rings count against locked memory, so `bytes` is lowered if need be.
+    fn on_cpu(
+        &mut self,
+        builder: &mut Builder,
+        purpose: Purpose,
+        cpu: usize,
+        bytes: &mut usize,
+    ) -> io::Result<Ring> {
+        loop {
+            let event = builder.one_cpu(cpu).build()?;
+            if let Some(ring) = self.lend(&event, purpose, cpu) {
+                return Ok(Ring { guest: Some(event), ..ring });
+            }
+            match event.sampled(*bytes) {
+                Err(_) if *bytes > SMALLEST_RING => *bytes /= 2,
+                sampler => {
+                    return Ok(Ring { sampler: sampler?, guest: None, purpose, cpu, bytes: *bytes });
+                }
+            }
+        }
     }
 }
 

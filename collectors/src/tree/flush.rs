@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use xjob_schemas::{Kind, Metric, Nanos, ProcessRecord, Readings, Row};
 
-use super::{Process, Series, Thread, Tree, include};
+use super::{Process, Series, Thread, Tree};
 use crate::Pid;
 
 const MESSAGE_BYTES: usize = 200 << 10;
@@ -103,10 +103,8 @@ impl Tree {
     pub(crate) fn flush(&mut self, settled: Nanos) -> Vec<Readings> {
         self.reveal();
         let mut messages = Messages::default();
-        self.processes.retain(|&id, process| {
-            if process.in_doubt || process.record.ended.is_some_and(|ended| ended >= settled) {
-                return true;
-            }
+        self.processes.settle(settled, |process| {
+            let id = process.record.id;
             let threads = process.settle_threads(settled);
             threads.iter().for_each(|thread| {
                 release(&mut self.by_tid, thread.record.tid, (id, thread.record.id))
@@ -114,13 +112,11 @@ impl Tree {
             if !process.is_alive() {
                 process.record.complete |= !process.incomplete;
                 close(&mut process.series, process.record.ended);
-                include(&mut self.past, process);
                 release(&mut self.by_pid, process.record.pid, id);
             }
             if !process.is_hidden {
                 messages.add_process(process, threads);
             }
-            process.is_alive()
         });
         messages.close();
         messages.full
@@ -128,6 +124,6 @@ impl Tree {
 
     /// Whether some task has ended and is not yet forgotten.
     pub(crate) fn lingers(&self) -> bool {
-        self.processes.values().any(|process| process.threads.len() > process.live_threads)
+        self.processes.awake().any(|process| process.threads.len() > process.live_threads)
     }
 }

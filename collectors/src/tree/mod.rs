@@ -5,16 +5,19 @@
 //! fixed order. Nothing here does I/O.
 
 mod flush;
+mod roster;
 mod series;
 mod task;
 #[cfg(test)]
 mod tests;
 mod wrappers;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use xjob_schemas::{Exit, Metric, Nanos, ProcessRecord, TaskId, ThreadRecord, Values};
+use xjob_schemas::{Exit, Metric, Nanos, ProcessRecord, TaskId, ThreadRecord};
 
+use roster::Roster;
+pub(crate) use roster::Sums;
 pub(crate) use series::Series;
 pub(crate) use task::{Process, Thread};
 pub use wrappers::WITNESS;
@@ -27,15 +30,12 @@ pub(crate) const ROOT: TaskId = 1;
 
 #[derive(Default)]
 pub(crate) struct Tree {
-    /// In order of creation, so a process comes after its ancestors.
-    pub processes: BTreeMap<TaskId, Process>,
+    pub processes: Roster,
     by_pid: HashMap<Pid, TaskId>,
     /// A thread's process, and the thread.
     by_tid: HashMap<Pid, (TaskId, TaskId)>,
     supervisor: Pid,
     last_id: TaskId,
-    /// The counters and the peak of the processes that are no longer in `processes`.
-    past: Values,
     /// Whether perf's counts are kept for each task, beyond giving its CPU time.
     pub process_counters: bool,
     pub processes_ever: i64,
@@ -66,17 +66,17 @@ impl Tree {
 
     /// The process that has this pid, or had it until just now.
     pub(crate) fn find(&mut self, pid: Pid) -> Option<&mut Process> {
-        self.processes.get_mut(self.by_pid.get(&pid)?)
+        self.processes.get_mut(*self.by_pid.get(&pid)?)
     }
 
     /// A process that is known to be in the tree.
     pub(crate) fn get(&mut self, id: TaskId) -> &mut Process {
-        self.processes.get_mut(&id).expect("only a flush removes processes")
+        self.processes.get_mut(id).expect("only a flush removes processes")
     }
 
     /// The pid of a process, unless a later one has it.
     pub(crate) fn pid_held_by(&self, id: TaskId) -> Option<Pid> {
-        Some(self.processes.get(&id)?.record.pid).filter(|pid| self.by_pid.get(pid) == Some(&id))
+        Some(self.processes.get(id)?.record.pid).filter(|pid| self.by_pid.get(pid) == Some(&id))
     }
 
     fn find_alive(&mut self, pid: Pid) -> Option<&mut Process> {
@@ -85,16 +85,12 @@ impl Tree {
 
     fn find_thread(&mut self, tid: Pid) -> Option<(&mut Process, TaskId)> {
         let &(process, thread) = self.by_tid.get(&tid)?;
-        Some((self.processes.get_mut(&process)?, thread))
-    }
-
-    pub(crate) fn alive(&self) -> impl Iterator<Item = &Process> {
-        self.processes.values().filter(|process| process.is_alive())
+        Some((self.processes.get_mut(process)?, thread))
     }
 
     /// The threads that were seen to have ended, and whose exit no source has reported.
     pub(crate) fn unreported_exits(&self) -> Vec<Pid> {
-        let threads = self.processes.values().flat_map(|process| process.threads.values());
+        let threads = self.processes.awake().flat_map(|process| process.threads.values());
         threads
             .filter(|thread| !thread.is_alive() && !thread.reported)
             .map(|thread| thread.record.tid)
@@ -164,10 +160,13 @@ impl Tree {
         self.wrappers.hidden.extend(is_hidden.then_some(id));
         self.by_pid.insert(pid, id);
         self.unread.push(id);
-        self.processes.insert(
-            id,
-            Process { record, unnamed, is_hidden, hidden_parent, ..Process::default() },
-        );
+        self.processes.insert(Process {
+            record,
+            unnamed,
+            is_hidden,
+            hidden_parent,
+            ..Process::default()
+        });
         self.insert_thread(id, id, pid, started)
     }
 
@@ -189,6 +188,10 @@ impl Tree {
         self.by_tid.get(&tid).filter(|(owner, _)| *owner == process).map(|&(_, thread)| thread)
     }
 
+    pub(crate) fn knows_process(&self, pid: Pid) -> bool {
+        self.by_pid.contains_key(&pid)
+    }
+
     pub(crate) fn knows_thread(&self, tid: Pid) -> bool {
         self.by_tid.contains_key(&tid)
     }
@@ -200,7 +203,7 @@ impl Tree {
         tid: Pid,
         started: Nanos,
     ) -> &mut Process {
-        let process = self.processes.get_mut(&process_id).expect("the caller has found it");
+        let process = self.processes.get_mut(process_id).expect("the caller has found it");
         let (name, started) = (process.record.name.clone(), started.max(process.record.started));
         let record = ThreadRecord { id, process: process_id, tid, name, started, ended: None };
         process.threads.insert(id, Thread::new(record, self.process_counters));
@@ -286,7 +289,7 @@ impl Tree {
 
     /// Takes back an exit that was only perf letting go, as it does at a set-uid `exec`.
     pub(crate) fn revive(&mut self, id: TaskId) {
-        let Some(process) = self.processes.get_mut(&id).filter(|process| !process.reaped) else {
+        let Some(process) = self.processes.get_mut(id).filter(|process| !process.reaped) else {
             return;
         };
         let Some(thread) = process.threads.values_mut().max_by_key(|thread| thread.record.ended)
@@ -301,24 +304,4 @@ impl Tree {
         self.by_tid.insert(process.record.pid, (id, thread.record.id));
         self.unread.push(id);
     }
-
-    /// The sums of every process's own counters, and the highest peak of any one.
-    pub(crate) fn own_totals(&mut self) -> Values {
-        let mut totals = self.past.clone();
-        for process in self.processes.values_mut() {
-            process.add_up();
-            include(&mut totals, process);
-        }
-        totals
-    }
-}
-
-fn include(totals: &mut Values, process: &Process) {
-    let values = &process.series.values;
-    totals.add_counters(values);
-    values
-        .get(Metric::PEAK_MEMORY)
-        .filter(|_| !process.is_hidden)
-        .into_iter()
-        .for_each(|peak| totals.raise(Metric::PEAK_MEMORY, peak));
 }

@@ -19,7 +19,7 @@ impl Series {
     pub(crate) fn sample(&mut self, time: Nanos) {
         let time = time.max(self.sampled_at);
         let previous = std::mem::replace(&mut self.sampled_at, time);
-        if !self.busy && self.values == self.written {
+        if self.is_quiet() {
             return;
         }
         let mut changed = self.values.clone();
@@ -37,6 +37,11 @@ impl Series {
         }
         self.written.clone_from(&self.values);
         self.rows.push((time, changed));
+    }
+
+    /// Whether a sample would note nothing.
+    pub(super) fn is_quiet(&self) -> bool {
+        !self.busy && self.values == self.written
     }
 
     pub(super) fn take_rows(

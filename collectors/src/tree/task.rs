@@ -172,6 +172,17 @@ impl Process {
         }
     }
 
+    /// Whether samples have nothing to do with it until it runs again.
+    pub(super) fn is_quiet(&self) -> bool {
+        let is_quiet =
+            |it: &Thread| it.is_alive() && (!self.record.threaded || it.series.is_quiet());
+        self.series.is_quiet()
+            && self.threads.values().all(is_quiet)
+            && self.watch.cpu.is_some()
+            && !(self.is_hidden || self.watch.memory.changed)
+            && self.series.values.get(Metric::GPU_MEMORY).is_none_or(|bytes| bytes == 0)
+    }
+
     /// Removes the threads that ended before `time`, and keeps their counters.
     pub(super) fn settle_threads(&mut self, time: Nanos) -> Vec<Thread> {
         self.add_up();

@@ -1,4 +1,4 @@
-use xjob_schemas::{MILLISECOND, Readings};
+use xjob_schemas::{MILLISECOND, Readings, Values};
 
 use super::*;
 
@@ -75,8 +75,8 @@ fn a_reused_pid_is_a_new_process() {
         ended(&mut tree),
         [(11, "a".into(), Some(5), Some(1)), (11, "b".into(), Some(7), Some(2))]
     );
-    assert_eq!((tree.processes_ever, tree.own_totals().get(Metric::CPU)), (3, Some(12)));
-    assert_eq!((tree.processes.len(), tree.by_pid.len(), tree.by_tid.len()), (1, 1, 1));
+    assert_eq!((tree.processes_ever, tree.processes.sample(9).own.get(Metric::CPU)), (3, Some(12)));
+    assert_eq!((tree.processes.awake().count(), tree.by_pid.len(), tree.by_tid.len()), (1, 1, 1));
 }
 
 #[test]
@@ -178,4 +178,46 @@ fn a_wrapper_and_its_witness_are_not_the_units() {
     let family: Vec<_> = records.iter().map(|it| (&*it.name, it.parent)).collect();
     assert_eq!(family, [("sh", None), ("cc", Some(records[0].id))]);
     assert_eq!((tree.processes_ever, tree.threads_ever), (2, 2));
+}
+
+/// Sixty samples of processes that fork, start threads, run and exit at random. Gives all that
+/// came of them, and how many times a process was passed over.
+fn random_run(seed: u64, lets_rest: bool) -> (Vec<(Sums, Vec<Readings>)>, usize) {
+    let (mut tree, mut random) = (tree([]), fastrand::Rng::with_seed(seed));
+    let (mut clocks, mut outcomes, mut passed) = (HashMap::from([(FIRST, 1)]), Vec::new(), 0);
+    for now in 1..60 {
+        let (pid, new) = (FIRST + random.u32(..6), FIRST + random.u32(1..6));
+        let change = match random.u8(..6) {
+            0 | 1 if !tree.knows_process(new) => Some(fork(pid, new)),
+            2 => Some(thread(pid, pid + 100)),
+            3 if pid != FIRST => Some(exit(pid + 100 * random.u32(..2), 0)),
+            _ => None,
+        };
+        change.map(|change| tree.apply(now, change));
+        *clocks.entry(FIRST + random.u32(..6)).or_default() += random.i64(1..9);
+        if !lets_rest {
+            tree.processes.wake_all().for_each(drop);
+        }
+        let (mut next, cpu_of) = (ROOT, |pid| Some(clocks.get(&pid).copied().unwrap_or(0)));
+        while let Some(process) = tree.processes.next_to_read(next, cpu_of) {
+            next = process.record.id + 1;
+            process.watch.cpu = cpu_of(process.record.pid);
+            let values = Values::from([(Metric::CPU, process.watch.cpu.unwrap())]);
+            process.series.values.update(&values);
+            process.watch.with_reaped = values;
+        }
+        passed += tree.processes.alive().len()
+            - tree.processes.awake().filter(|it| it.is_alive()).count();
+        outcomes.push((tree.processes.sample(now), tree.flush(now - 1)));
+    }
+    (outcomes, passed)
+}
+
+#[test]
+fn resting_changes_no_sample_and_no_total() {
+    for seed in 0..100 {
+        let [(rested, passed), (awake, none)] = [true, false].map(|it| random_run(seed, it));
+        assert_eq!(rested, awake, "seed {seed}");
+        assert!(passed > 0 && none == 0, "seed {seed}");
+    }
 }

@@ -30,7 +30,7 @@ impl Tree {
     /// Shows those that have become another program.
     pub(crate) fn reveal(&mut self) {
         for id in std::mem::take(&mut self.wrappers.hidden) {
-            let Some(process) = self.processes.get_mut(&id) else { continue };
+            let Some(process) = self.processes.get_mut(id) else { continue };
             let name = &process.record.name;
             let is_own = *name == self.wrappers.name || name.as_bytes() == WITNESS.to_bytes();
             if is_own && (process.is_alive() || !process.unnamed) {
@@ -40,7 +40,7 @@ impl Tree {
             process.is_hidden = false;
             self.processes_ever += 1;
             self.threads_ever += process.live_threads.max(1) as i64;
-            for child in self.processes.range_mut(id..).map(|(_, child)| child) {
+            for child in self.processes.wake_all() {
                 child.record.parent =
                     child.record.parent.or(child.hidden_parent.take_if(|parent| *parent == id));
             }
