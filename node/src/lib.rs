@@ -32,7 +32,7 @@ mod worker;
 use std::io::Write;
 use std::os::fd::BorrowedFd;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 
 pub use agent::{AgentOptions, OfferOptions, capacity, serve};
 pub use asking::ask_unit;
@@ -58,7 +58,11 @@ pub const HAS_ENDED: &str = "the job has ended";
 const IS_ANOTHERS: &str = "the job is another user's";
 
 fn is_readable(fd: BorrowedFd) -> bool {
-    poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+    is_readable_within(fd, 0)
+}
+
+fn is_readable_within(fd: BorrowedFd, milliseconds: u8) -> bool {
+    poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], milliseconds) == Ok(1)
 }
 
 /// The wall clock.

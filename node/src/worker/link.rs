@@ -9,14 +9,13 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::poll::{PollFd, PollFlags, poll};
 use xjob_schemas::{Body, Message, Request, Slot, WriterId};
 use xjob_store::{Mask, Record, Spool};
 
 use super::wire::{self, Key, Status, Told};
-use crate::is_readable;
 use crate::outbox::{REUSE_BYTES, SPOOL_BYTES, keep_events};
 use crate::outlet::{Settle, Waiter};
+use crate::{is_readable, is_readable_within};
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
 const LULL_MS: u8 = 50;
@@ -197,7 +196,7 @@ impl Link {
     /// Waits for a unit. `None` once the agent has gone or has hung up.
     pub(super) fn next_start(&mut self, mut in_a_lull: impl FnMut()) -> Option<wire::Start> {
         while self.line.is_some() {
-            if poll(&mut [PollFd::new(self.fd(), PollFlags::POLLIN)], LULL_MS) == Ok(0) {
+            if !is_readable_within(self.fd(), LULL_MS) {
                 in_a_lull();
             }
             if let Some(Told::Start(start)) = self.next() {
