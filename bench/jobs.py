@@ -66,9 +66,13 @@ def start_all(units: int) -> tuple[str, float]:
 def nodes() -> None:
     with nats_server() as url, patch.dict(os.environ, XJOB_URL=url), ExitStack() as stack:
         stack.enter_context(running("xjob manager"))
-        agent = "xjob agent --allow-root --cpus 1 --name"
-        agents = [stack.enter_context(running(f"{agent} n{number}")) for number in range(NODES)]
-        output(f"xjob nodes --wait {NODES}")
+        # As on a host of its own, an agent sees no other's processes.
+        apart = "unshare --pid --fork --mount-proc" if os.geteuid() == 0 else "timeout 1d"
+        agent, agents = f"{apart} xjob agent --allow-root --cpus 1 --name", []
+        for number in range(1, NODES + 1):
+            agents.append(stack.enter_context(running(f"{agent} n{number}")))
+            if number % 25 == 0:
+                output(f"xjob nodes --wait {number}")
         print(f"\n{NODES} agents on JetStream: a job's start, s; `ps` of its processes 5 s later, and 40 s later, ms")
         for units in (NODES // 10, NODES):
             starts, views = [], {}
@@ -83,4 +87,5 @@ def nodes() -> None:
                 time.sleep(6)
             young, old = (spread(times, 1000) for times in views.values())
             print(f"  {units:>3} units: {spread(starts):<28} {young:<28} {old}", flush=True)
-        print(f"  An idle agent afterwards, MiB: {spread([resident_mib(agent.pid, 'VmRSS') for agent in agents])}")
+        pids = [int(Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text()) for agent in agents]
+        print(f"  An idle agent afterwards, MiB: {spread([resident_mib(pid, 'VmRSS') for pid in pids])}")
