@@ -73,6 +73,8 @@ pub struct Collector {
     /// A child keeps the peak of the supervisor that it was forked from, up to this.
     inherited_peak: i64,
     totals: Values,
+    /// The sum of the processes' own CPU time at the last sample.
+    own_cpu: Option<Nanos>,
     lost: u64,
     /// Until then the sources are not watched; then they are read, whether or not they call.
     paused_until: Option<Nanos>,
@@ -130,6 +132,7 @@ impl Collector {
             reaped: Values::default(),
             inherited_peak,
             totals: Values::default(),
+            own_cpu: None,
             lost: 0,
             paused_until: None,
             last_change: started,

@@ -49,7 +49,11 @@ impl Collector {
         waited.update(&own);
         fit_modes(&mut waited, totals);
         totals.update(&waited);
-        totals.update(&self.sources.perf_totals());
+        // To read perf's counts the kernel visits every task, and they stand still while none runs.
+        let cpu_before = std::mem::replace(&mut self.own_cpu, own.get(Metric::CPU));
+        if self.sampler.searching || processes == 0 || cpu_before != self.own_cpu {
+            totals.update(&self.sources.perf_totals());
+        }
         memory.into_iter().for_each(|memory| totals.raise(Metric::PEAK_MEMORY, memory));
         let unattributed =
             totals.get(Metric::CPU).map(|cpu| cpu - own.get(Metric::CPU).unwrap_or(0));
