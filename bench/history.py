@@ -34,8 +34,8 @@ def aged(count: int) -> tuple[Path, str]:
     with sqlite3.connect(next(home.glob("*/log.db"))) as log:
         log.execute("PRAGMA cache_size = -1000000")
         rows = log.execute("SELECT unit, topic, stored, payload FROM events WHERE job = ?", [bits]).fetchall()
-        for _ in range(count if is_new else 0):
-            bits = random.randrange(1 << 55, 1 << 60)
+        # In order, as the tables are then filled many times sooner.
+        for bits in sorted(random.sample(range(1 << 55, 1 << 60), count if is_new else 0)):
             name = "".join(ID_DIGITS[bits >> shift & 31] for shift in range(55, -1, -5)).encode()
             copies = [(bits, *row, payload.replace(job.encode(), name)) for *row, payload in rows]
             log.executemany("INSERT INTO events (job, unit, topic, stored, payload) VALUES (?, ?, ?, ?, ?)", copies)
