@@ -3,6 +3,7 @@
 import json
 import os
 import statistics
+import subprocess
 import time
 from contextlib import ExitStack
 from datetime import datetime
@@ -13,6 +14,7 @@ from harness import ROUNDS, SCALE, in_turns, nats_server, output, report, reside
 from runners import runners
 
 TASKS, NODES = 10_000 * SCALE, 100 * SCALE
+START_PATIENCE = 120
 
 
 def waited(command: str, patience: float = 10) -> float:
@@ -59,6 +61,8 @@ def start_all(units: int) -> tuple[str, float]:
     began = time.time()
     job = output(f"xjob submit --nodes {units} -- sleep 600")
     while len(started := json.loads(output(f"xjob show {job} --json"))["units"]) < units:
+        if time.time() - began > START_PATIENCE:
+            raise TimeoutError
         time.sleep(0.5)
     return job, max(datetime.fromisoformat(unit["started"]).timestamp() for unit in started) - began
 
@@ -77,7 +81,13 @@ def nodes() -> None:
         for units in (NODES // 10, NODES):
             starts, views = [], {}
             for ages in ([5], [5], [5, 35]):
-                job, took = start_all(units)
+                try:
+                    job, took = start_all(units)
+                except (TimeoutError, subprocess.CalledProcessError):
+                    print(
+                        f"  {units:>3} units: not started in {START_PATIENCE} s, or the log does not answer", flush=True
+                    )
+                    return
                 starts.append(took)
                 for age in ages:
                     time.sleep(age)

@@ -17,8 +17,8 @@ def xjob_runs(job: str) -> dict[str, str]:
     return {f"xjob as {who}": f"{prefix} xjob run --quiet -- {job}" for who, prefix in identities().items()}
 
 
-def beside_pidstat(title: str, job: str, processes: int, which: str = "PIDS") -> None:
-    """A monitor's CPU time for each second. `PIDS` gives pidstat the job's processes, and no others."""
+def beside_pidstat(title: str, job: str, processes: int, which: str = "PIDS", span: int = 8) -> None:
+    """A monitor's CPU time for each second, xjob's over `span`. `PIDS` gives pidstat the job's processes, and no others."""
     peaks = {}
 
     def measure(command: str) -> float:
@@ -31,7 +31,7 @@ def beside_pidstat(title: str, job: str, processes: int, which: str = "PIDS") ->
             monitor = stack.enter_context(running(command))
             time.sleep(4 + SCALE)
             before, began = cpu_seconds(monitor.pid), time.monotonic()
-            time.sleep(8)
+            time.sleep(8 if command.startswith("pidstat") else span)
             cost = (cpu_seconds(monitor.pid) - before) / (time.monotonic() - began)
             peaks["pidstat" if command.startswith("pidstat") else "xjob"] = resident_mib(monitor.pid, "VmHWM")
             return cost
@@ -43,7 +43,8 @@ def beside_pidstat(title: str, job: str, processes: int, which: str = "PIDS") ->
 
 def idle() -> None:
     count = 1000 * SCALE
-    beside_pidstat(f"{count:,} idle processes", f"known idle {count} 120000", count, "ALL")
+    # xjob reads their PSS once a minute.
+    beside_pidstat(f"{count:,} idle processes", f"known idle {count} 120000", count, "ALL", 60)
 
 
 def spinners(count: int) -> str:

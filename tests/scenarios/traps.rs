@@ -131,6 +131,16 @@ fn counts_land_on_the_right_counter_and_process(world: World) {
     );
 }
 
+fn the_task_clock_goes_on_after_an_idle_stretch(world: World) {
+    let job = "sh -c 'echo ready; read line; known storm 1 200; exec sleep 1h'";
+    let mut held = world.hold(&format!("xjob run --interval 10ms {job}"));
+    world.last_when("a rest", |job| number(&job["totals"]["wall_s"]) > 0.5);
+    held.close_input();
+    let job =
+        world.last_when("the work", |job| job["totals"]["task_clock_s"].as_f64() > Some(0.19));
+    assert_eq!(job["state"], "running");
+}
+
 fn the_task_clock_counts_work_on_any_cpu(world: World) {
     let last_cpu = std::thread::available_parallelism().unwrap().get() - 1;
     for flags in ["", "--process-counters"] {
@@ -182,6 +192,7 @@ for_each!([Root User] [Embedded]:
     memory_that_is_borrowed_or_page_cache_is_not_counted,
     counts_land_on_the_right_counter_and_process,
     the_task_clock_counts_work_on_any_cpu,
+    the_task_clock_goes_on_after_an_idle_stretch,
     records_that_the_kernel_drops_are_owned_up_to,
 );
 for_each!([Root User Ptrace] [Embedded]:
