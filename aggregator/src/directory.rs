@@ -22,6 +22,12 @@ pub struct Directory {
 }
 
 impl Directory {
+    pub fn blobs(&self) -> impl Iterator<Item = &BlobId> {
+        let webhooks = self.subscriptions.values().filter_map(|(it, _)| it.webhook.as_ref());
+        let key = self.site.iter().map(|(_, key)| key);
+        key.chain(self.apps.values()).chain(webhooks.map(|webhook| &webhook.blob))
+    }
+
     pub fn apply(&mut self, change: DirectoryChange, stored: Nanos) {
         match change {
             DirectoryChange::Site { url, key } => self.site = Some((url, key)),

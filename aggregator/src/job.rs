@@ -11,7 +11,7 @@ use xjob_schemas::{
 use crate::{Plan, Sequence, Status, Usage};
 
 /// Raise it when [`JobState`] or its fold changes: stored snapshots are then made anew.
-pub const SNAPSHOT_VERSION: u32 = 7;
+pub const SNAPSHOT_VERSION: u32 = 8;
 /// How many of an array's units that have ended are kept whole by [`JobState::compact`].
 const ENDED_KEPT: usize = 32;
 /// No supervisor comes near these. They bound what a user who writes in its place can make a state hold.
@@ -38,6 +38,13 @@ pub struct JobState {
     pub retired: Option<Retired>,
     /// Events that were not taken in, such as those of kinds that a later version added.
     pub skipped: u64,
+    /// How many events it has had, with repeats and without retention's; and when the log stored the last.
+    pub events: u64,
+    pub heard: Nanos,
+    /// Its samples, output and files are gone.
+    pub trimmed: bool,
+    /// Samples that were stored before then may be.
+    pub thinned: Option<Nanos>,
     sequence: Sequence,
 }
 
@@ -66,6 +73,8 @@ pub struct UnitState {
     pub ending: Option<Ending>,
     /// When the log stored its last event, by the log's clock.
     pub heard: Nanos,
+    /// Retention has removed some or all of its samples.
+    pub trimmed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,12 +110,20 @@ impl JobState {
             plan: None,
             retired: None,
             skipped: 0,
+            events: 0,
+            heard: 0,
+            trimmed: false,
+            thinned: None,
             sequence: Sequence::default(),
         }
     }
 
     /// Takes in an event that the log stored at `stored`. False if it is a repeat, or a server's bookkeeping.
     pub fn apply(&mut self, message: &Message, stored: Nanos) -> bool {
+        if message.is_of_retention() {
+            return self.apply_retention(&message.body);
+        }
+        (self.events, self.heard) = (self.events + 1, stored);
         match &message.body {
             Body::JobOwned { owner }
             | Body::JobCreated(JobCreated { owner, .. })
@@ -147,6 +164,24 @@ impl JobState {
         } else {
             self.skipped += 1;
         }
+        true
+    }
+
+    /// What was decided before the job's latest events does not hold. A reader that has had fewer has missed some.
+    fn apply_retention(&mut self, body: &Body) -> bool {
+        let before = match *body {
+            Body::JobForgotten { events } if self.events <= events => {
+                *self = Self::new(self.id);
+                return true;
+            }
+            Body::JobTrimmed { events } if self.events <= events => {
+                self.trimmed = true;
+                Nanos::MAX
+            }
+            Body::JobThinned { before } => *self.thinned.insert(before),
+            _ => return false,
+        };
+        self.units.values_mut().for_each(|unit| unit.trimmed |= unit.started < before);
         true
     }
 
@@ -256,6 +291,7 @@ impl JobState {
             // Two supervisors can take one seat only while the log is away.
             Body::UnitStarted(_) if self.units.contains_key(&message.unit) => self.skipped += 1,
             Body::UnitStarted(spec) => {
+                self.trimmed = false;
                 self.units.insert(
                     message.unit,
                     UnitState {
@@ -268,6 +304,7 @@ impl JobState {
                         rules: BTreeMap::new(),
                         ending: None,
                         heard: stored,
+                        trimmed: false,
                     },
                 );
             }

@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use xjob_aggregator::{JobState, SNAPSHOT_VERSION};
 use xjob_schemas::{DecodeError, Filter, JobId, Message, Metric, Nanos, Stream, seconds};
 use xjob_store::{
-    Costs, Head, Location, Log, Position, Reader, Selection, Snapshot, Snapshots, Tally,
+    Changes, Costs, Head, Location, Log, Position, Reader, Selection, Snapshot, Snapshots, Tally,
 };
 
-use crate::index::{Index, after_link, decode, tag_link};
+use crate::index::{Index, PAGE_JOBS, after_link, decode, tag_link};
 
 pub struct Catalog(Snapshots);
 
@@ -85,6 +85,29 @@ impl Catalog {
         Self::open(location).and_then(catch_up).or_else(|_| catch_up(Self(Snapshots::in_memory())))
     }
 
+    /// For a log that is known to be another.
+    pub(crate) fn anew(location: &Location, log: &dyn Log) -> Result<Self> {
+        let catalog = Self::open(location)?;
+        catalog.0.advance(&catalog.cursor()?, &Head::default(), Changes::default())?;
+        catalog.catch_up(log, &mut None).map(|()| catalog)
+    }
+
+    /// Every job that is listed, the newest first.
+    pub(crate) fn each(&self, mut visit: impl FnMut(JobState) -> Result<()>) -> Result<()> {
+        let mut page = Selection { limit: Some(PAGE_JOBS), ..Selection::default() };
+        loop {
+            let (jobs, _) = self.select(page.clone())?;
+            let Some(oldest) = jobs.last() else { return Ok(()) };
+            page.before = Some((oldest.created, oldest.id));
+            jobs.into_iter().try_for_each(&mut visit)?;
+        }
+    }
+
+    /// How many events could not be read.
+    pub(crate) fn skipped(&self) -> Result<u32> {
+        Ok(self.0.skipped()?)
+    }
+
     /// As it was left.
     pub fn open(location: &Location) -> Result<Self> {
         Ok(Self(location.snapshots(SNAPSHOT_VERSION)?))
@@ -117,8 +140,15 @@ impl Catalog {
     ) -> Result<()> {
         // The cursor is read first: one that is then past the head means that the log went back.
         let (mut cursor, head) = (self.0.cursor()?, log.head(Stream::Events)?);
-        if cursor.identity != head.identity || cursor.last > head.last {
-            self.0.advance(&cursor, &Head { last: Position::START, ..head.clone() }, [])?;
+        // A reader that was kept has not been away for long.
+        let is_close =
+            kept.is_some() && cursor.identity == head.identity && cursor.last <= head.last;
+        if !is_close && !xjob_node::replay::can_go_on(log, &cursor, &head)? {
+            self.0.advance(
+                &cursor,
+                &Head { last: Position::START, ..head.clone() },
+                Changes::default(),
+            )?;
             cursor = self.0.cursor()?;
         }
         while cursor.last < head.last {
@@ -143,8 +173,8 @@ impl Catalog {
         Ok(())
     }
 
-    fn fold(&self, entries: &[xjob_store::Entry]) -> Result<Vec<Snapshot>> {
-        let (mut changed, mut later_version) = (HashMap::new(), None);
+    fn fold(&self, entries: &[xjob_store::Entry]) -> Result<Changes> {
+        let (mut changed, mut later_version, mut skipped) = (HashMap::new(), None, 0);
         for entry in entries {
             match Message::decode(&entry.payload) {
                 Ok(message) if message.is_of_cluster() => {}
@@ -159,12 +189,14 @@ impl Catalog {
                     job.compact();
                 }
                 Err(error @ DecodeError::Version(_)) => later_version = Some(error),
-                Err(DecodeError::Damaged(_)) => {}
+                Err(DecodeError::Damaged(_)) => skipped += 1,
             }
         }
         later_version
             .into_iter()
             .for_each(|error| xjob_node::warn(format_args!("some jobs cannot be shown: {error}")));
-        changed.into_values().map(snapshot).collect()
+        let forgotten = changed.extract_if(|_, job| job.events == 0).map(|(id, _)| id).collect();
+        let jobs = changed.into_values().map(snapshot).collect::<Result<_>>()?;
+        Ok(Changes { jobs, forgotten, skipped })
     }
 }

@@ -3,7 +3,9 @@
 use serde::Serialize;
 use xjob_collectors::{Cgroup, Check, Probe};
 use xjob_schemas::{JobId, Tracking};
-use xjob_store::{Engine, Location, SpoolName};
+use xjob_store::{Embedded, Engine, Error, Location, SpoolName};
+
+use crate::Catalog;
 
 /// Earlier servers have known faults in clusters and between accounts.
 const SOUND_NATS: [u32; 3] = [2, 10, 27];
@@ -25,6 +27,7 @@ pub fn diagnose(location: &Location) -> Diagnosis {
     let storage = [log(location), spool(location)];
     let ok = storage.iter().all(|check| check.ok);
     checks.extend(storage);
+    checks.extend(unread_events(location).filter(|_| ok));
     Diagnosis {
         tracking,
         ok,
@@ -35,7 +38,9 @@ pub fn diagnose(location: &Location) -> Diagnosis {
 }
 
 fn log(location: &Location) -> Check {
-    let opened = location.open().and_then(|log| log.append(&[]).map(|()| log));
+    let whole =
+        if location.is_embedded() { Embedded::check(&location.companions()) } else { Ok(()) };
+    let opened = whole.and_then(|()| location.open()).and_then(|log| log.append(&[]).map(|()| log));
     match opened.map(|log| log.engine()) {
         Ok(Engine { name, version }) => {
             let numbers: Vec<u32> =
@@ -43,6 +48,9 @@ fn log(location: &Location) -> Check {
             let old = name == "nats-server" && numbers[..] < SOUND_NATS[..];
             let advice = old.then(|| "this version works; for a cluster of servers, or one that others share, use 2.10.27 or later".into());
             Check { advice, ..Check::passed("log", format!("{location} ({name} {version})")) }
+        }
+        Err(error @ Error::Damaged { .. }) => {
+            Check::failed("log", error, "jobs of `run` go on, and their records wait")
         }
         Err(error) if location.is_embedded() => {
             Check::failed("log", error, "set XJOB_HOME to a folder that you can write")
@@ -53,6 +61,15 @@ fn log(location: &Location) -> Check {
             "check XJOB_URL and the server; unset XJOB_URL to use the embedded log",
         ),
     }
+}
+
+/// A server has its own index, which is not asked.
+fn unread_events(location: &Location) -> Option<Check> {
+    let log = location.server().is_none().then(|| location.open().ok())??;
+    let skipped = Catalog::current(location, &*log).and_then(|it| it.skipped()).ok()?;
+    let advice = "they are skipped, so some jobs may lack events";
+    (skipped > 0)
+        .then(|| Check::failed("events", format!("{skipped} in the log cannot be read"), advice))
 }
 
 fn spool(location: &Location) -> Check {

@@ -1,6 +1,7 @@
 //! Internal to xjob: the one service that every front calls. It knows nothing of terminals.
 
 pub mod apps;
+mod archive;
 mod catalog;
 pub mod clusters;
 mod compare;
@@ -16,6 +17,7 @@ mod output;
 pub mod parallel;
 pub mod params;
 pub mod pilots;
+mod repair;
 pub mod report;
 mod requests;
 mod reservations;
@@ -26,6 +28,7 @@ mod shares;
 pub mod staging;
 mod steer;
 mod submit;
+mod sweep;
 pub mod terminal;
 mod view;
 mod watch;
@@ -41,6 +44,7 @@ pub use index::{Index, PAGE_JOBS, tag_link};
 pub use metrics::built_in_names;
 pub use nodes::{NodeState, NodeView, Nodes};
 pub use output::Chunk;
+pub use repair::{Loss, Repaired, Repairs, repair};
 pub use requests::{Contents, accepted};
 pub use reservations::{
     NewReservation, ReservationState, ReservationView, Reservations, Resized, Resizing,
@@ -49,6 +53,7 @@ pub use service::{Detail, Progress, Service};
 pub use shares::{LimitsView, Shares};
 pub use steer::Recipient;
 pub use submit::{Draft, Ingredients, Jobs, NO_JOB_FILE, Origin, new_job_id};
+pub use sweep::Swept;
 pub use view::{
     Advice, BatchView, Charts, JobView, Outcome, ProcessView, RequestView, StatusView, TaskState,
     TaskView, TasksView, Timeline, UnitView,

@@ -79,6 +79,7 @@ impl Service {
             "job {} was not submitted, so its output went where `run` had its own",
             job.id
         );
+        Self::check_untrimmed(job)?;
         let filter = Filter { unit, ..Filter::job(Stream::Output, job.id).about(Topic::Unit) };
         let mut follower = Follower::new(self, (JobState::new(job.id), Position::START), follow)?;
         let (mut reader, mut after) = (self.log().read(filter, Position::START)?, Position::START);

@@ -32,7 +32,9 @@ impl Service {
             }
             Ok(Continue(()))
         })?;
-        let logs = job.plan.as_ref().map(|_| self.output_tail(job, None, LOG_BYTES)).transpose()?;
+        let logs = (job.plan.is_some() && !job.trimmed)
+            .then(|| self.output_tail(job, None, LOG_BYTES))
+            .transpose()?;
         let mut view = self.view(job, Detail::Live { threads: false })?;
         view.units = None;
         let data = json!({

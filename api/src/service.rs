@@ -193,6 +193,13 @@ impl Service {
         self.current(replay::job(self.log(), job)?)
     }
 
+    /// For a command that needs a job's samples, output or files.
+    pub(crate) fn check_untrimmed(job: &JobState) -> Result<()> {
+        let cause =
+            format!("retention has removed the samples, output and files of job {}", job.id);
+        if job.trimmed { Err(Error::refused(409, cause).into()) } else { Ok(()) }
+    }
+
     pub(crate) fn whole<'a>(&self, job: &'a JobState) -> Result<Cow<'a, JobState>> {
         Ok(if job.retired.is_some() { Cow::Owned(self.by_id(job.id)?) } else { Cow::Borrowed(job) })
     }
@@ -298,6 +305,9 @@ impl Service {
             .iter()
             .map(|job| Ok(self.whole(job)?.into_owned()))
             .collect::<Result<Vec<_>>>()?;
+        if table != Table::Events && jobs.iter().all(|job| job.trimmed) {
+            jobs.iter().try_for_each(Self::check_untrimmed)?;
+        }
         let mut total = 0;
         for (job, (&unit, state)) in
             jobs.iter().flat_map(|job| job.units.iter().map(move |unit| (job, unit)))
@@ -318,6 +328,9 @@ impl Service {
         };
         match xjob_exporters::export(jobs, &mut source, path, table)? {
             0 => {}
+            _ if jobs.iter().flat_map(|job| job.units.values()).any(|unit| unit.trimmed) => {
+                warn(format_args!("{path:?} lacks the samples that retention has removed"))
+            }
             unread => warn(format_args!(
                 "{path:?} lacks what was in {unread} messages that are missing or cannot be read"
             )),

@@ -91,7 +91,9 @@ pub fn main() -> i32 {
         Command::Show(args) => commands::show(args, out).map(|()| 0),
         Command::Events(args) => commands::events(args, out).map(|()| 0),
         Command::Trace(args) => commands::trace(args).map(|()| 0),
-        Command::Doctor { json } => {
+        Command::Upkeep(command) => commands::upkeep::run(command, out).map(|()| 0),
+        Command::Doctor { repair: true, json } => commands::repair(json, out).map(|()| 0),
+        Command::Doctor { json, .. } => {
             commands::doctor(json, out).map(|ok| if ok { 0 } else { FAILURE })
         }
         Command::Param(command) => commands::param::run(command, out),

@@ -234,6 +234,9 @@ fn blind_spots(outcome: &Outcome) -> Vec<String> {
     if outcome.tracking == Tracking::Exact && unattributed > Some(notable) {
         notes.push(format!("{} of CPU could not be given to a process", duration(unattributed)));
     }
+    if outcome.trimmed {
+        notes.push("retention has removed samples and processes; the totals are whole".into());
+    }
     if outcome.lost_events > 0 {
         notes.push(format!(
             "at least {} lost",

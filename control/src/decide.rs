@@ -136,7 +136,9 @@ fn answer<'a>(
     (id, ask): (u64, &Ask),
     round: &mut Round,
 ) {
-    let mut refusal = plan.refusal(ask).map(String::from);
+    let is_gone = job.trimmed && matches!(ask, Ask::Rerun { .. });
+    let gone = is_gone.then_some("retention has removed its environment and files; submit it anew");
+    let mut refusal = plan.refusal(ask).or(gone).map(String::from);
     if let (Ask::Migrate { unit }, None) = (ask, &refusal) {
         return match evict::moving_at_wish(floor, job, plan, *unit) {
             Ok(units) => {

@@ -14,6 +14,8 @@ use crate::{Cluster, Manager, Node};
 const SAVE_EVERY: usize = 20_000;
 /// And as many more for each open job, since writing it takes longer with each.
 const SAVE_PER_JOB: usize = 4;
+/// If a job's events are still missing after so many, it is damage and no sweep that has taken them.
+const MOST_FOLDS: usize = 4;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Replica {
@@ -42,13 +44,26 @@ impl Replica {
     }
 
     pub(crate) fn is_of(&self, head: &Head) -> bool {
-        self.cursor.identity == head.identity && self.cursor.last <= head.last
+        self.cursor.identity == head.identity
+            && self.cursor.last <= head.last
+            && !self.cluster.is_void
     }
 
-    /// Starts again if the stream was made anew, or has lost its end.
+    /// Starts again if the stream was made anew, or has lost events that matter.
     pub fn catch_up(&mut self, log: &dyn Log) -> Result<()> {
+        for _ in 0..MOST_FOLDS {
+            self.fold_on(log)?;
+            if !self.cluster.is_void {
+                break;
+            }
+        }
+        self.cluster.is_void = false;
+        Ok(())
+    }
+
+    fn fold_on(&mut self, log: &dyn Log) -> Result<()> {
         let head = log.head(Stream::Events)?;
-        if !self.is_of(&head) {
+        if self.cluster.is_void || !replay::can_go_on(log, &self.cursor, &head)? {
             (self.cluster, self.cursor) =
                 (Cluster::default(), Head { last: Position::START, ..head.clone() });
         }

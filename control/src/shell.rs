@@ -21,6 +21,8 @@ const REST: Nanos = 50;
 const CHECK: Nanos = 5 * SECOND;
 /// A longer gap between two turns means that the manager or the log was held up.
 const HELD_UP: Nanos = 2 * SECOND;
+/// After a longer gap it reads the log before it decides, since retention may have freed old rounds' claims.
+const OUT_OF_TOUCH: Nanos = 60 * SECOND;
 /// How long a manager that `submit` started stays with nothing to do.
 const LINGER: Nanos = 10 * SECOND;
 
@@ -79,12 +81,14 @@ impl Shell<'_> {
                 );
             }
         }
-        self.replica.catch_up(log)?;
+        // The second time finds the word of a sweep that removed events during the first.
+        (0..2).try_for_each(|_| self.replica.catch_up(log))?;
         self.manager.forget_scores();
         self.replica.brief(log, &mut self.manager, self.clock.now())?;
         let mut events = log.read(Filter::stream(Stream::Events), self.replica.cursor.last)?;
         let mut now = self.clock.now();
         let (mut ticked, mut tended, mut checked, mut busy) = (0, 0, now, now);
+        let mut stepped = now;
         self.manager.excuse(now);
         outage.end();
         loop {
@@ -105,8 +109,16 @@ impl Shell<'_> {
                         "the log has lost events that it had".into(),
                     ));
                 }
+                local::sweep_if_due(self.location);
             }
             let before = std::mem::replace(&mut now, self.clock.now());
+            if now - std::mem::replace(&mut stepped, now) > OUT_OF_TOUCH
+                || self.replica.cluster.is_void
+            {
+                return Err(xjob_store::Error::Setting(
+                    "the manager has fallen behind the log".into(),
+                ));
+            }
             if now - before > HELD_UP {
                 self.manager.excuse(now);
             }

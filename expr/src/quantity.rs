@@ -1,14 +1,13 @@
 //! Sizes and durations as people type them.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 use xjob_schemas::{Nanos, seconds};
 
-/// `90s`, `1h30m`, `0.5 s`, `01:30:00`, or a number of seconds.
+/// `90s`, `1h30m`, `0.5 s`, `01:30:00`, `2d`, or a number of seconds.
 pub fn duration(text: &str) -> Option<Nanos> {
     let text = text.trim().to_lowercase();
-    let duration = text
-        .parse()
-        .map_or_else(|_| text.parse::<SignedDuration>(), SignedDuration::try_from_secs_f64);
+    let with_units = |_| text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours());
+    let duration = text.parse().map_or_else(with_units, SignedDuration::try_from_secs_f64);
     duration.ok()?.as_nanos().try_into().ok()
 }
 
@@ -57,6 +56,7 @@ mod tests {
         {
             assert_eq!(duration(text), Some(90 * SECOND), "{text}");
         }
+        assert_eq!(["14d", "2 weeks", "13d24h"].map(duration), [Some(14 * 86_400 * SECOND); 3]);
         assert_eq!(duration("0.25"), Some(250 * MILLISECOND));
         for text in ["", "soon", "nan", "inf", "1e30", "5 parsecs"] {
             assert_eq!(duration(text), None, "{text}");

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use xjob_store::{Location, make_folder};
@@ -15,6 +16,10 @@ const KEPT: [&str; 5] = ["XJOB_NVML", "PATH", "HOME", "SSH_AUTH_SOCK", "KRB5CCNA
 const BOUNDS: &str = "manager.bounds";
 /// Past this, the file of their complaints starts again.
 const COMPLAINT_BYTES: u64 = 1 << 20;
+/// The longest time between two sweeps.
+pub const SWEEP_PERIOD: Duration = Duration::from_secs(3600);
+/// Its date is when the next is due.
+const SWEEP_DUE: &str = "sweep-due";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -84,15 +89,43 @@ pub fn summon(location: &Location, role: Role) -> Result<()> {
     if !location.is_embedded() || role.is_taken(location)? {
         return Ok(());
     }
-    let complaints = Role::Manager.lock(location, "log")?;
-    if complaints.metadata()?.len() > COMPLAINT_BYTES {
-        complaints.set_len(0)?;
-    }
+    let complaints = complaints(location)?;
     let mut command = own_program();
     // It serves every later submission, so it keeps next to nothing of this one's.
     command.args([role.name(), "--on-demand"]).env_clear().env("XJOB_HOME", location.home());
     command.envs(KEPT.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     detach(command.stderr(complaints)).with_context(|| format!("cannot start the {}", role.name()))
+}
+
+fn complaints(location: &Location) -> Result<File> {
+    let complaints = Role::Manager.lock(location, "log")?;
+    if complaints.metadata()?.len() > COMPLAINT_BYTES {
+        complaints.set_len(0)?;
+    }
+    Ok(complaints)
+}
+
+pub fn put_off_sweep(location: &Location, time: Duration) -> std::io::Result<()> {
+    File::create(location.companions().join(SWEEP_DUE))?.set_modified(SystemTime::now() + time)
+}
+
+/// Has retention applied in the background. Not from inside a job, which would count that as its own work.
+pub fn sweep_if_due(location: &Location) {
+    let is_whole = location.is_embedded() || location.nats_url().is_some();
+    let due = location.companions().join(SWEEP_DUE).metadata().and_then(|file| file.modified());
+    let now = SystemTime::now();
+    let is_early = due.as_ref().is_ok_and(|due| (now..now + SWEEP_PERIOD).contains(due));
+    if is_early || !is_whole || std::env::var_os("XJOB_JOB").is_some() {
+        return;
+    }
+    if put_off_sweep(location, SWEEP_PERIOD).is_ok()
+        && due.is_ok()
+        && let Ok(complaints) = complaints(location)
+    {
+        let mut command = own_program();
+        command.args(["gc", "--due"]).env("XJOB_HOME", location.home()).stderr(complaints);
+        let _ = detach(command.env("XJOB_URL", location.nats_url().unwrap_or_default()));
+    }
 }
 
 /// It ends with this thread; or on demand, once it finds no manager.

@@ -2,8 +2,8 @@
 //! numbering, which the folds count.
 
 use xjob_aggregator::{JobState, UnitFold};
-use xjob_schemas::{Filter, JobId, Message, Nanos, Stream, Subject, Topic, UnitId, WriterId};
-use xjob_store::{Entry, Error, Log, Position, Result};
+use xjob_schemas::{Body, Filter, JobId, Message, Nanos, Stream, Subject, Topic, UnitId, WriterId};
+use xjob_store::{Entry, Error, Head, Log, Position, Result};
 
 /// How long a reader of a replica may take to reach what the leader has.
 pub const LAG: std::time::Duration = std::time::Duration::from_secs(2);
@@ -33,6 +33,19 @@ pub fn surely(
     until: Option<Position>,
     mut each: impl FnMut(Message, &Entry),
 ) -> Result<()> {
+    entries_surely(log, filter, until, |entry| {
+        decode(entry).into_iter().for_each(|(message, entry)| each(message, &entry));
+        Ok(())
+    })
+}
+
+/// The same, with those that cannot be decoded.
+pub fn entries_surely(
+    log: &dyn Log,
+    filter: Filter,
+    until: Option<Position>,
+    mut each: impl FnMut(Entry) -> Result<()>,
+) -> Result<()> {
     let Some(last) = log.newest(&[filter])?.pop().flatten().map(|entry| entry.position) else {
         return Ok(());
     };
@@ -41,15 +54,34 @@ pub fn surely(
     loop {
         let entries = reader.next(LAG)?;
         let reached = entries.last().map(|entry| entry.position).ok_or(Error::Lagging)?;
-        entries
-            .into_iter()
-            .filter(|entry| entry.position <= goal)
-            .filter_map(decode)
-            .for_each(|(message, entry)| each(message, &entry));
+        entries.into_iter().filter(|entry| entry.position <= goal).try_for_each(&mut each)?;
         if reached >= goal {
             return Ok(());
         }
     }
+}
+
+/// The newest message of retention's on a topic, and when the log stored it.
+pub fn upkeep(log: &dyn Log, topic: Topic) -> Result<Option<(Body, Nanos)>> {
+    let last = log.last(Subject { stream: Stream::Events, job: JobId::UPKEEP, unit: 0, topic })?;
+    Ok(last.and_then(decode).map(|(message, entry)| (message.body, entry.stored)))
+}
+
+/// Whether a fold of all events can go on from its cursor. Warns if the stream was made anew or has lost its end.
+pub fn can_go_on(log: &dyn Log, cursor: &Head, head: &Head) -> Result<bool> {
+    let fault = match cursor.last {
+        Position::START => return Ok(cursor.identity == head.identity),
+        _ if cursor.identity != head.identity => "is not the one that was last read here",
+        last if last > head.last => "has lost the latest events that it had",
+        last if last == head.last => return Ok(true),
+        last => {
+            return Ok(
+                !matches!(upkeep(log, Topic::Sweep)?, Some((Body::LogSwept { horizon, .. }, _)) if last < horizon.into()),
+            );
+        }
+    };
+    crate::warn(format_args!("the log {fault}; it is read from its start"));
+    Ok(false)
 }
 
 /// As it stood at a position, and compact.

@@ -52,6 +52,9 @@ impl JobId {
     pub const RESERVATIONS: Self = Self(FIRST_JOB - 2);
     pub const SCRIPTS: Self = Self(FIRST_JOB - 3);
 
+    /// And for those of retention.
+    pub const UPKEEP: Self = Self(FIRST_JOB - 4);
+
     /// Makes a job's id of any bits.
     pub fn of_job(bits: u64) -> Self {
         Self(FIRST_JOB + bits % (31 * FIRST_JOB))

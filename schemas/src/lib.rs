@@ -18,6 +18,7 @@ mod readings;
 mod recipe;
 mod request;
 mod reservation;
+mod retention;
 mod samples;
 mod script;
 mod series;
@@ -56,6 +57,7 @@ pub use request::{BufferName, Drained, Firing, Reply, Request, Setting, socket_n
 pub use reservation::{
     Amount, Booking, Limits, Reservation, ReservationAsk, ReservationDecided, Resize,
 };
+pub use retention::Retention;
 pub use samples::{Row, Samples};
 pub use script::*;
 pub use series::Series;

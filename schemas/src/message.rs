@@ -141,6 +141,17 @@ bodies! {
     "directory_changed" Events Directory DirectoryChanged(DirectoryChange),
     /// An administrator's rule has turned true of the node.
     "node_alerted" Events Alert NodeAlerted { node: String, rule: String, detail: String },
+    "retention_set" Events Retention RetentionSet(crate::Retention),
+    /// The removals that were announced up to position `done` are made. Up to `horizon` the announcements may be gone too.
+    "log_swept" Events Sweep LogSwept { done: u64, horizon: u64 },
+    /// All before it comes from a backup.
+    "log_restored" Events Restored LogRestored {},
+    /// Its samples, output and files are to go, unless it has had more than so many events by now.
+    "job_trimmed" Events Trimmed JobTrimmed { events: u64 },
+    /// The same for its events.
+    "job_forgotten" Events Forgotten JobForgotten { events: u64 },
+    /// It runs on, and samples that were stored before then may go.
+    "job_thinned" Events Trimmed JobThinned { before: Nanos },
     "node_report" Samples Node NodeReport(NodeReport),
     "node_files" Samples Files NodeFiles(Holdings),
     "terminal_input" Output Input TerminalInput(TerminalInput),
@@ -175,6 +186,20 @@ impl Message {
         Subject { stream, job: self.job, unit: self.unit, topic }
     }
 
+    /// `None` if it is damaged, or of a later version's.
+    pub fn subject_of(bytes: &[u8]) -> Option<Subject> {
+        let known = Self::decode(bytes).ok().filter(|it| !matches!(it.body, Body::Unknown(_)));
+        known.as_ref().map(Self::subject)
+    }
+
+    /// Whether it announces that something of its job is removed.
+    pub fn is_of_retention(&self) -> bool {
+        matches!(
+            self.body,
+            Body::JobTrimmed { .. } | Body::JobForgotten { .. } | Body::JobThinned { .. }
+        )
+    }
+
     /// Whether `job` holds a node's id, the directory's or a round's number, and not a job's id.
     pub fn is_of_cluster(&self) -> bool {
         !matches!(self.body, Body::Unknown(_))
@@ -188,6 +213,9 @@ impl Message {
                     | Topic::Reservation
                     | Topic::Script
                     | Topic::Files
+                    | Topic::Retention
+                    | Topic::Sweep
+                    | Topic::Restored
             )
     }
 

@@ -62,6 +62,11 @@ pub enum Topic {
     Input,
     Sent,
     Staged,
+    Retention,
+    Sweep,
+    Restored,
+    Trimmed,
+    Forgotten,
 }
 
 impl Topic {
@@ -95,6 +100,11 @@ impl Topic {
             Self::Input => "input",
             Self::Sent => "sent",
             Self::Staged => "staged",
+            Self::Retention => "retention",
+            Self::Sweep => "sweep",
+            Self::Restored => "restored",
+            Self::Trimmed => "trimmed",
+            Self::Forgotten => "forgotten",
         }
     }
 }

@@ -292,6 +292,17 @@ fn access_examples() -> Vec<Body> {
     ]
 }
 
+fn retention_examples() -> Vec<Body> {
+    vec![
+        Body::RetentionSet(Retention { age: Some(9), summary_age: None, bytes: Some(8), spare: 7 }),
+        Body::LogSwept { done: 9, horizon: 4 },
+        Body::LogRestored {},
+        Body::JobTrimmed { events: 3 },
+        Body::JobForgotten { events: 3 },
+        Body::JobThinned { before: T0 },
+    ]
+}
+
 fn examples() -> Vec<Body> {
     [
         unit_examples(),
@@ -299,6 +310,7 @@ fn examples() -> Vec<Body> {
         access_examples(),
         scheduling::examples(),
         driven::examples(),
+        retention_examples(),
     ]
     .concat()
 }

@@ -1,12 +1,12 @@
 //! What all requests share: the whole log, the catalog of jobs and the directory of users.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use xjob_aggregator::{Directory, JobState};
 use xjob_api::{Catalog, Service};
 use xjob_node::{Roster, now};
-use xjob_schemas::{Body, DirectoryChange, JobId, Message, User};
+use xjob_schemas::{Body, DirectoryChange, JobId, Message, Nanos, User};
 use xjob_store::secret::{SiteKey, hash};
 use xjob_store::{Error, Location, Log, Record, Result};
 
@@ -51,8 +51,8 @@ pub(crate) struct Hub {
     changing: Mutex<()>,
     catalogs: Mutex<Vec<Catalog>>,
     pub turns: Turns,
-    /// With the identity of the log that has them.
-    blobs: Mutex<(String, HashSet<String>)>,
+    /// With the identity of the log that has them, and when each was put.
+    blobs: Mutex<(String, HashMap<String, Nanos>)>,
     /// By a job whose token was used: its cluster, if it is a pilot.
     pilots: Mutex<HashMap<JobId, Option<String>>>,
 }
@@ -123,7 +123,11 @@ impl Hub {
 
     /// The jobs of one shell share an environment, and those of one loop a recipe too.
     pub(crate) fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()> {
-        if lock(&self.blobs).1.contains(id) {
+        if lock(&self.blobs)
+            .1
+            .get(id)
+            .is_some_and(|put| xjob_node::now() - put < xjob_store::BLOB_REFRESH)
+        {
             return Ok(());
         }
         self.log.put_blob(id, bytes)?;
@@ -131,7 +135,7 @@ impl Hub {
         if known.len() == BLOBS_KNOWN {
             known.clear();
         }
-        known.insert(id.into());
+        known.insert(id.into(), xjob_node::now());
         Ok(())
     }
 
@@ -159,7 +163,7 @@ impl Hub {
         self.sync()?;
         let identity = self.catalog(Catalog::cursor)?.identity;
         if lock(&self.blobs).0 != identity {
-            *lock(&self.blobs) = (identity, HashSet::new());
+            *lock(&self.blobs) = (identity, HashMap::new());
         }
         self.read_directory()
     }

@@ -6,13 +6,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xjob_schemas::{
     BlobId, Body, Deposit, Filter, Holder, Item, JobId, MOST_LISTING_PIECES, Message, Nanos,
-    Parcel, Rank, Recipe, Returned, Staged, Stream, Topic, UnitId, staged_file,
+    Parcel, Rank, Recipe, Returned, Staged, Staging, Stream, Topic, UnitId, staged_file,
 };
 
 use crate::secret::hash;
 use crate::{Error, Log, MAX_PAYLOAD, Position, Record, Result};
 
-fn is_id(id: &str) -> bool {
+pub(crate) fn is_id(id: &str) -> bool {
     id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !id.is_empty()
 }
 
@@ -116,6 +116,38 @@ impl dyn Log + '_ {
         }
         let lists = wanted.into_iter().map(|earlier| staged_file(earlier, job, unit));
         Ok(names.into_iter().chain(lists).collect())
+    }
+
+    /// The blobs that a job's recipes name, and that its units have sent back. What cannot be read names no more.
+    pub fn blobs_of<'a>(
+        &self,
+        job: JobId,
+        recipes: impl Iterator<Item = &'a BlobId>,
+    ) -> Result<BTreeSet<BlobId>> {
+        fn or_none<T: Default>(found: Result<T>) -> Result<T> {
+            if let Err(Error::Blob(_)) = found { Ok(T::default()) } else { found }
+        }
+        let (mut ids, mut items, mut returns_files) = (BTreeSet::new(), Vec::<Item>::new(), false);
+        for id in recipes {
+            let recipe: Recipe = or_none(self.get(id))?;
+            ids.extend([id.clone(), recipe.environment]);
+            ids.extend(recipe.lines.into_iter().map(|(_, page)| page));
+            returns_files |= recipe.staging.as_ref().is_some_and(Staging::returns_files);
+            let inputs = recipe.staging.into_iter().flat_map(|staging| staging.inputs);
+            for listing in inputs.flat_map(|input| input.listings) {
+                items.extend(or_none(self.listing(&listing, &Holder::User(recipe.user.clone())))?);
+                ids.extend(listing);
+            }
+        }
+        for (_, Staged { listing, .. }) in
+            if returns_files { self.staged(job)? } else { Vec::new() }
+        {
+            let returned = or_none(self.listing::<Returned>(&listing, &Holder::Job(job)))?;
+            items.extend(returned.into_iter().flat_map(|output| output.items));
+            ids.extend(listing);
+        }
+        ids.extend(items.into_iter().flat_map(|item| item.content).flat_map(|file| file.pieces));
+        Ok(ids)
     }
 
     /// What a depot holds under that name.

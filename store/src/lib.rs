@@ -13,6 +13,7 @@ pub mod secret;
 mod snapshots;
 mod spool;
 mod sqlite;
+mod stock;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -20,15 +21,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xjob_schemas::{Filter, Message, Nanos, Stream, Subject};
 
-pub use embedded::Embedded;
+pub use embedded::{Archive, ArchiveWriter, Embedded, Salvage};
 pub use jetstream::JetStream;
 pub use location::Location;
 pub use mask::Mask;
 pub use remote::Call;
-pub use snapshots::{Costs, Selection, Snapshot, Snapshots, Tally};
+pub use snapshots::{Changes, Costs, Selection, Snapshot, Snapshots, Tally};
 pub use spool::shared::{SharedFolder, SharedSpool};
 pub use spool::{Spool, SpoolFolder, SpoolName, SpoolReader};
-pub use sqlite::open as open_database;
+pub use sqlite::{check_file as check_database, open as open_database};
+pub use stock::{BLOB_REFRESH, Stock};
 pub use xjob_client::Login;
 
 /// The largest payload that a log takes: NATS's default limit, less room for headers.
@@ -42,9 +44,26 @@ impl Position {
     /// Before the first entry.
     pub const START: Self = Self(0);
 
+    /// No entry lies between the two.
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
     /// At most how many entries lie between the two.
     pub fn since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl From<u64> for Position {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl From<Position> for u64 {
+    fn from(position: Position) -> Self {
+        position.0
     }
 }
 
@@ -162,13 +181,18 @@ pub trait Log: Send + Sync {
         Ok(vec![self.head(stream)?.last])
     }
 
-    /// Stores bytes outside the streams, unless the id has some.
+    /// Stores bytes outside the streams, under their hash.
     fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()>;
 
     fn get_blob(&self, id: &str) -> Result<Option<Vec<u8>>>;
 
     /// The engine and its version, for people.
     fn engine(&self) -> Engine;
+
+    /// `None` if nothing can be removed this way.
+    fn stock(&self) -> Option<&dyn Stock> {
+        None
+    }
 
     /// Whose rights limit it. `None` for the whole log.
     fn user(&self) -> Option<&str> {
@@ -216,6 +240,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: String },
+    #[error("cannot use {}: {cause}{}", path.display(), remedy(path))]
+    Damaged { path: PathBuf, cause: String },
     #[error("cannot use NATS at {address}: {cause}")]
     Nats { address: String, cause: String },
     /// An `xjob server` is away or busy.
@@ -261,10 +287,27 @@ trait At<T> {
     fn at(self, path: &Path) -> Result<T>;
 }
 
-impl<T, E: std::fmt::Display> At<T> for Result<T, E> {
+impl<T, E: std::fmt::Display + 'static> At<T> for Result<T, E> {
     fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|cause| Error::File { path: path.to_owned(), cause: cause.to_string() })
+        self.map_err(|error| {
+            let (path, cause) = (path.to_owned(), error.to_string());
+            if (&error as &dyn std::any::Any).downcast_ref().is_some_and(sqlite::is_damage) {
+                Error::Damaged { path, cause }
+            } else {
+                Error::File { path, cause }
+            }
+        })
     }
+}
+
+/// Only xjob's own files have one.
+fn remedy(path: &Path) -> &'static str {
+    let is_own = std::path::absolute(xjob_client::home()).is_ok_and(|home| path.starts_with(home));
+    if is_own { "; `xjob doctor --repair` saves what can be read" } else { "" }
+}
+
+fn now() -> Nanos {
+    jiff::Timestamp::now().as_nanosecond() as i64
 }
 
 /// Readers see the old file or the new one, never a part. Only this user can read it.

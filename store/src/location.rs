@@ -1,6 +1,8 @@
 //! Which log to use, and where this host keeps the files that go with it.
 
+use std::ffi::OsStr;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +13,7 @@ use crate::jetstream::Servers;
 use crate::remote::Remote;
 use crate::spool::intake::Intake;
 use crate::spool::shared::SharedFolder;
-use crate::{At, Embedded, Error, JetStream, Log, Result, Snapshots, SpoolFolder};
+use crate::{Archive, At, Embedded, Error, JetStream, Log, Result, Snapshots, SpoolFolder};
 
 #[derive(Clone)]
 pub struct Location {
@@ -27,11 +29,17 @@ enum Target {
     Embedded,
     Nats(Servers, String),
     Server(Server),
+    Archive(PathBuf),
 }
 
 impl Location {
     /// From `XJOB_HOME`, and `XJOB_URL` or else `xjob login`. An empty variable counts as unset.
     pub fn from_env() -> Result<Self> {
+        let url = std::env::var_os("XJOB_URL").unwrap_or_default();
+        if let Some(path) = url.as_bytes().strip_prefix(b"file:") {
+            let target = Target::Archive(OsStr::from_bytes(path).into()).into();
+            return Ok(Self { target, ..Self::embedded(&xjob_client::home())? });
+        }
         match Login::from_env()? {
             Some(login) => Self::embedded(&xjob_client::home())?.through(&login),
             None => Self::of_whole_log(),
@@ -117,6 +125,7 @@ impl Location {
             }),
             Target::Nats(servers, _) => Box::new(JetStream::connect_to(servers.clone())?),
             Target::Server(server) => Box::new(Remote::connect(server.clone())?),
+            Target::Archive(path) => Box::new(Archive::open(path)?),
         })
     }
 
@@ -130,6 +139,9 @@ impl Location {
     }
 
     pub fn snapshots(&self, version: u32) -> Result<Snapshots> {
+        if let Target::Archive(_) = *self.target {
+            return Ok(Snapshots::in_memory());
+        }
         Snapshots::open(&self.companions().join(format!("snapshots-{version}.db")))
     }
 
@@ -147,6 +159,7 @@ impl Location {
             Target::Embedded => self.folder.clone(),
             Target::Nats(servers, _) => named("nats", &servers.address()),
             Target::Server(server) => named("http", server.address()),
+            Target::Archive(_) => self.folder.join("archive"),
         }
     }
 }
@@ -157,6 +170,7 @@ impl fmt::Display for Location {
             Target::Embedded => self.folder.display().fmt(f),
             Target::Nats(servers, _) => write!(f, "NATS at {}", servers.address()),
             Target::Server(server) => f.write_str(server.address()),
+            Target::Archive(path) => path.display().fmt(f),
         }
     }
 }

@@ -13,8 +13,8 @@ use crate::{At, Head, Position, Result, sqlite};
 
 /// `jobs_by_age` has all that searches and sums read, so that they pass over no state.
 const SCHEMA: &str = "
-    CREATE TABLE cursor (identity TEXT NOT NULL, position INTEGER NOT NULL);
-    INSERT INTO cursor VALUES ('', 0);
+    CREATE TABLE cursor (identity TEXT NOT NULL, position INTEGER NOT NULL, skipped INTEGER NOT NULL);
+    INSERT INTO cursor VALUES ('', 0, 0);
     CREATE TABLE jobs (id TEXT PRIMARY KEY, name TEXT, created INTEGER NOT NULL, open INTEGER NOT NULL,
         owner TEXT, status TEXT, readers TEXT, words TEXT, cpu REAL, requested REAL, wall REAL, lost REAL, state BLOB NOT NULL);
     CREATE INDEX jobs_by_age ON jobs (created, id, owner, status, readers, words, cpu, requested, wall, lost) WHERE name NOT NULL;
@@ -38,6 +38,15 @@ pub struct Snapshot {
     /// Words to find it by. It is still found by those that it once had.
     pub links: Vec<String>,
     pub state: Vec<u8>,
+}
+
+/// What some events have changed.
+#[derive(Default)]
+pub struct Changes {
+    pub jobs: Vec<Snapshot>,
+    pub forgotten: Vec<JobId>,
+    /// How many could not be read.
+    pub skipped: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -147,23 +156,30 @@ impl Snapshots {
     /// Moves the cursor and stores the states that changed on the way, both or neither.
     /// Does nothing if a rival has moved the cursor away from `from`. A move to the start of a
     /// stream forgets every job.
-    pub fn advance(
-        &self,
-        from: &Head,
-        to: &Head,
-        changed: impl IntoIterator<Item = Snapshot>,
-    ) -> Result<()> {
+    pub fn advance(&self, from: &Head, to: &Head, changes: Changes) -> Result<()> {
         let advance = || {
             let transaction = self.db.unchecked_transaction()?;
             let moved = transaction.execute(
-                "UPDATE cursor SET identity = ?, position = ? WHERE identity = ? AND position = ?",
-                params![to.identity, to.last.0 as i64, from.identity, from.last.0 as i64],
+                "UPDATE cursor SET identity = ?, position = ?, skipped = skipped + ? WHERE identity = ? AND position = ?",
+                params![to.identity, to.last.0 as i64, changes.skipped, from.identity, from.last.0 as i64],
             )?;
             if moved == 0 {
                 return Ok(());
             }
             if to.last == Position::START {
-                transaction.execute_batch("DELETE FROM jobs; DELETE FROM links")?;
+                transaction.execute_batch(
+                    "DELETE FROM jobs; DELETE FROM links; UPDATE cursor SET skipped = 0",
+                )?;
+            }
+            let mut removed = 0;
+            for job in changes.forgotten {
+                removed += transaction
+                    .prepare_cached("DELETE FROM jobs WHERE id = ?")?
+                    .execute([job.to_string()])?;
+            }
+            if removed > 0 {
+                transaction
+                    .execute_batch("DELETE FROM links WHERE id NOT IN (SELECT id FROM jobs)")?;
             }
             for Snapshot {
                 job,
@@ -177,7 +193,7 @@ impl Snapshots {
                 costs,
                 links,
                 state,
-            } in changed
+            } in changes.jobs
             {
                 for link in links {
                     transaction
@@ -207,6 +223,11 @@ impl Snapshots {
             transaction.commit()
         };
         advance().at(&self.path)
+    }
+
+    /// How many events could not be read.
+    pub fn skipped(&self) -> Result<u32> {
+        self.db.query_row("SELECT skipped FROM cursor", [], |row| row.get(0)).at(&self.path)
     }
 
     pub fn get(&self, job: JobId) -> Result<Option<Vec<u8>>> {

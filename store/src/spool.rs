@@ -8,22 +8,23 @@
 //! by a writer that died mid-write, and that record was never acknowledged.
 
 pub(crate) mod intake;
+mod reader;
 pub(crate) mod shared;
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use serde_bytes::{ByteBuf, Bytes};
-use xjob_schemas::{JobId, Subject, UnitId, WriterId};
+use serde_bytes::Bytes;
+use xjob_schemas::{JobId, UnitId, WriterId};
 
-use crate::{At, Log, MAX_PAYLOAD, Record, Result, make_folder};
+use crate::embedded::aside;
+use crate::{At, Log, Record, Result, Salvage, make_folder};
+pub use reader::SpoolReader;
 
 /// The `1` is the version of the file's layout.
 const EXTENSION: &str = "spool1";
-const RECORD_BYTES: u64 = MAX_PAYLOAD as u64 + 256;
-const PAGE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpoolName {
@@ -96,21 +97,35 @@ impl SpoolFolder {
     }
 
     pub fn reader(&self, name: SpoolName) -> Result<SpoolReader> {
-        let path = self.file(name);
-        Ok(SpoolReader { file: BufReader::new(File::open(&path).at(&path)?), path })
+        SpoolReader::open(self.file(name))
     }
 
     /// Appends an abandoned spool to the log. Rivals may do the same: readers drop the repeats.
     pub fn deliver(&self, name: SpoolName, log: &dyn Log) -> Result<()> {
-        let path = self.file(name);
-        match File::open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            file => SpoolReader { file: BufReader::new(file.at(&path)?), path }.deliver(
-                &mut 0,
-                u64::MAX,
-                log,
-            ),
+        match self.reader(name) {
+            Err(_) if !self.file(name).exists() => Ok(()),
+            reader => reader?.deliver(&mut 0, u64::MAX, log),
         }
+    }
+
+    /// If an abandoned spool is damaged, leaves in it only the records that can be read.
+    pub fn repair(&self, name: SpoolName) -> Result<Option<Salvage>> {
+        let (path, mut reader) = (self.file(name), self.reader(name)?.passing_over_damage());
+        let mut draft = tempfile::NamedTempFile::new_in(&self.0).at(&self.0)?;
+        let (mut from, mut messages) = (0, 0);
+        while let (records, end) = reader.page(from, u64::MAX)?
+            && !records.is_empty()
+        {
+            draft.write_all(&Spool::encode(&records)).at(&path)?;
+            (from, messages) = (end, messages + records.len() as u64);
+        }
+        if reader.take_damage().is_none() {
+            return Ok(None);
+        }
+        let copy = aside(&path);
+        fs::copy(&path, &copy).at(&copy)?;
+        draft.persist(&path).at(&path)?;
+        Ok(Some(Salvage { path, copy, messages }))
     }
 
     pub fn remove(&self, name: SpoolName) -> Result<()> {
@@ -178,69 +193,6 @@ impl Spool {
     }
 
     pub fn reader(&self) -> Result<SpoolReader> {
-        Ok(SpoolReader {
-            file: BufReader::new(File::open(&self.path).at(&self.path)?),
-            path: self.path.clone(),
-        })
-    }
-}
-
-pub struct SpoolReader {
-    path: PathBuf,
-    file: BufReader<File>,
-}
-
-impl SpoolReader {
-    /// Appends the records between two offsets to the log, and advances `from` past what it took.
-    pub fn deliver(&mut self, from: &mut u64, to: u64, log: &dyn Log) -> Result<()> {
-        self.deliver_some(from, to, log, |_| true)
-    }
-
-    /// The same, passing over those that are not `wanted`.
-    pub fn deliver_some(
-        &mut self,
-        from: &mut u64,
-        to: u64,
-        log: &dyn Log,
-        wanted: impl Fn(&Record) -> bool,
-    ) -> Result<()> {
-        loop {
-            let (mut records, end) = self.page(*from, to)?;
-            if records.is_empty() {
-                return Ok(());
-            }
-            records.retain(&wanted);
-            log.append(&records)?;
-            *from = end;
-        }
-    }
-
-    /// The first records that start between two offsets, and where the last one ends.
-    pub fn page(&mut self, from: u64, to: u64) -> Result<(Vec<Record>, u64)> {
-        let to = to.min(from.saturating_add(PAGE_BYTES));
-        use rmp_serde::decode::Error::{InvalidDataRead, InvalidMarkerRead};
-        let (mut records, mut end) =
-            (Vec::new(), self.file.seek(SeekFrom::Start(from)).at(&self.path)?);
-        while end < to {
-            // A record that is longer than any can be reads as torn.
-            match rmp_serde::from_read::<_, (Subject, ByteBuf)>((&mut self.file).take(RECORD_BYTES))
-            {
-                Ok((subject, payload)) => {
-                    records.push(Record { subject, payload: payload.into_vec() })
-                }
-                Err(InvalidMarkerRead(error) | InvalidDataRead(error))
-                    if error.kind() == io::ErrorKind::UnexpectedEof =>
-                {
-                    break;
-                }
-                // What came before the damage is delivered first.
-                Err(_) if !records.is_empty() => break,
-                Err(error) => {
-                    return Err(format!("it is damaged at byte {end}: {error}")).at(&self.path);
-                }
-            }
-            end = self.file.stream_position().at(&self.path)?;
-        }
-        Ok((records, end))
+        SpoolReader::open(self.path.clone())
     }
 }

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::Connection;
 use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode};
 
-use crate::{At, Result, make_folder};
+use crate::{At, Error, Result, make_folder};
 
 /// Whoever opens the file first reads the whole WAL, so it is checkpointed at this length.
 pub(crate) const WAL_PAGES: i32 = 200;
@@ -34,21 +34,45 @@ pub fn open(path: &Path, schema: &str, version: u32) -> Result<Connection> {
         turn.lock().at(&lock)?;
         if found()? == 0 {
             let create = format!(
-                "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT"
+                "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT"
             );
             db.execute_batch(&create).at(path)?;
         }
     }
-    match found()? {
-        found if found == version => {}
-        found => {
-            return Err(format!(
-                "it has format version {found}, and this xjob reads version {version}"
-            ))
-            .at(path);
-        }
-    }
+    check_version(found()?, version).at(path)?;
     db.execute_batch(&format!("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {WAL_PAGES}; PRAGMA journal_size_limit = 1048576; PRAGMA cache_size = -512"))
         .at(path)?;
     Ok(db)
+}
+
+pub(crate) fn check_version(found: u32, version: u32) -> Result<(), String> {
+    let advice = if found > version { "; use the newer xjob that wrote it" } else { "" };
+    let refusal =
+        || format!("it has format version {found}, and this xjob reads version {version}{advice}");
+    (found == version).then_some(()).ok_or_else(refusal)
+}
+
+pub(crate) fn is_damage(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+        || matches!(error, rusqlite::Error::InvalidColumnType(..))
+}
+
+/// Reads all of it.
+pub(crate) fn check(db: &Connection, path: &Path) -> Result<()> {
+    match db
+        .query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))
+        .at(path)?
+        .as_str()
+    {
+        "ok" => Ok(()),
+        _ => Err(Error::Damaged {
+            path: path.into(),
+            cause: "database disk image is malformed".into(),
+        }),
+    }
+}
+
+/// The same, of a file of any version.
+pub fn check_file(path: &Path) -> Result<()> {
+    check(&Connection::open(path).at(path)?, path)
 }

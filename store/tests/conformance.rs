@@ -136,6 +136,64 @@ fn blobs_are_found_by_their_hash_and_are_in_no_stream(open: Open) {
     }
 }
 
+fn removal_takes_only_what_matches_and_comes_before(open: Open) {
+    let (log, of) = (open(), |job| Filter::job(Stream::Events, JobId::from_bits(job)));
+    let (log, stock) = (&*log, log.stock().unwrap());
+    let records: Vec<_> = (0..3000).map(|it| record(it % 3, &format!("{it:5000}"))).collect();
+    log.append(&records).unwrap();
+    let (all, head, bytes) = (
+        replay(log, events(), Position::START),
+        log.head(Stream::Events).unwrap(),
+        stock.bytes().unwrap(),
+    );
+    stock.remove(of(0), all[0].position).unwrap();
+    stock.remove(of(1), all[2701].position).unwrap();
+    stock.remove(of(2), head.last.next()).unwrap();
+    stock.remove(events().about(Topic::Job), head.last.next()).unwrap();
+    stock.shrink().unwrap();
+    let kept = (0..3000).filter(|it| it % 3 == 0 || it % 3 == 1 && *it >= 2701).map(|it| &all[it]);
+    assert!(replay(&*open(), events(), Position::START).iter().eq(kept));
+    assert_eq!(
+        (log.head(Stream::Events).unwrap(), log.newest(&[of(2)]).unwrap()),
+        (head.clone(), vec![None])
+    );
+    assert!(stock.bytes().unwrap() < bytes / 2);
+    assert!((5_500_000..5_700_000).contains(&stock.bytes_of(Stream::Events).unwrap()));
+    stock.remove(events().about(Topic::Unit), head.last.next()).unwrap();
+    log.append(&[record(2, "later")]).unwrap();
+    assert_eq!(texts(replay(log, events(), head.last)), ["later"]);
+    assert_eq!(stored(log, events()), ["later"]);
+}
+
+fn a_reader_misses_nothing_that_a_removal_has_left(open: Open) {
+    let log = open();
+    for stream in Stream::ALL {
+        let of = |job| Filter::job(stream, JobId::from_bits(job));
+        let add = |job, text: &str| {
+            let subject = Subject { stream, ..subject(job, 0, Topic::Unit) };
+            log.append(&[Record { subject, payload: text.into() }]).unwrap();
+            log.head(stream).unwrap().last
+        };
+        let mut reader = log.read(Filter::stream(stream), add(1, "seen")).unwrap();
+        assert!(reader.next(Duration::ZERO).unwrap().is_empty());
+        let [.., kept, last] = [(1, "a"), (2, "gone"), (3, "gone"), (2, "b"), (3, "gone")]
+            .map(|(job, text)| add(job, text));
+        log.stock().unwrap().remove(of(2), kept).unwrap();
+        log.stock().unwrap().remove(of(3), last.next()).unwrap();
+        assert_eq!(texts(reader.next(PATIENCE).unwrap()), ["a", "b"], "{stream:?}");
+    }
+}
+
+fn a_blob_is_removed_only_if_it_was_not_put_since(open: Open) {
+    let (log, now) = (open(), jiff::Timestamp::now().as_nanosecond() as i64);
+    let (stock, [old, other]) =
+        (log.stock().unwrap(), ["old", "other"].map(|it| log.put(&it).unwrap()));
+    assert_eq!(stock.remove_blob(&old, now - BLOB_REFRESH).unwrap(), None);
+    assert_eq!(stock.remove_blob("*", i64::MAX).unwrap(), None);
+    assert_eq!(stock.remove_blob(&old, i64::MAX).unwrap(), Some(4));
+    assert_eq!((stock.blobs().unwrap().0, log.get_blob(&old).unwrap()), (vec![other], None));
+}
+
 fn the_head_names_the_stream_and_its_end(open: Open) {
     let before = open().head(Stream::Events).unwrap();
     assert_eq!(before.last, Position::START);
@@ -277,6 +335,9 @@ on_both_logs!(
     newest_answers_each_filter,
     what_follows_a_claim_is_stored_only_for_its_winner,
     blobs_are_found_by_their_hash_and_are_in_no_stream,
+    removal_takes_only_what_matches_and_comes_before,
+    a_reader_misses_nothing_that_a_removal_has_left,
+    a_blob_is_removed_only_if_it_was_not_put_since,
     the_head_names_the_stream_and_its_end,
     a_claim_is_written_once_and_can_be_repeated,
     each_race_for_a_claim_has_one_winner,

@@ -1,4 +1,4 @@
-/* Preloaded, this sets a process's wall clock an hour back once the file $CLOCK_STEP exists. */
+/* Preloaded, this sets a process's wall clock $CLOCK_AHEAD seconds ahead, and an hour back once the file $CLOCK_STEP exists. */
 #define _GNU_SOURCE
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -7,6 +7,8 @@
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
     int failed = syscall(SYS_clock_gettime, clock, time);
-    if (clock == CLOCK_REALTIME && access(getenv("CLOCK_STEP"), F_OK) == 0) time->tv_sec -= 3600;
+    const char *step = getenv("CLOCK_STEP"), *ahead = getenv("CLOCK_AHEAD");
+    if (clock == CLOCK_REALTIME && step && access(step, F_OK) == 0) time->tv_sec -= 3600;
+    if (clock == CLOCK_REALTIME && ahead) time->tv_sec += atol(ahead);
     return failed;
 }

@@ -107,6 +107,7 @@ impl Service {
     }
 
     fn harvest(&self, job: &JobState, staging: Option<&Staging>, field: &Field) -> Result<Harvest> {
+        Self::check_untrimmed(job)?;
         let (job, mut sent) = (self.whole(job)?, self.log().staged(job.id)?);
         let latest =
             job.placed_units().map(|(unit, state)| (state.spec.task.or(state.spec.rank), unit));

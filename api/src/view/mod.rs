@@ -64,6 +64,8 @@ pub struct Outcome {
     pub tracking: Tracking,
     pub lost_events: u64,
     pub caveats: Vec<String>,
+    /// Retention has removed some or all of its samples.
+    pub trimmed: bool,
     #[serde(serialize_with = "maybe_time")]
     #[schemars(with = "Option<String>")]
     pub started: Option<Nanos>,
@@ -206,6 +208,7 @@ impl JobView {
             + job.missing_events()
             + job.skipped;
         outcome.caveats = outcomes().flat_map(|unit| unit.caveats.clone()).collect();
+        outcome.trimmed = job.trimmed || outcomes().any(|unit| unit.trimmed);
         outcome.caveats.sort();
         outcome.caveats.dedup();
         if detail == Detail::Totals {
@@ -272,6 +275,7 @@ impl Outcome {
             tracking: Tracking::Exact,
             lost_events: 0,
             caveats: Vec::new(),
+            trimmed: false,
             started: Some(usage.from),
             ended: status.has_ended().then_some(usage.to),
             now: (!status.has_ended()).then(|| Now {
@@ -341,12 +345,14 @@ impl UnitView {
         // A message that the supervisor dropped is also a gap, where the samples were read.
         let unread = fold
             .as_ref()
+            .filter(|_| !unit.trimmed)
             .map_or(0, |fold| fold.unread(report.map_or(0, |report| report.last_samples)));
         let in_kernel = outcome.usage.totals.get(Metric::LOST_EVENTS).unwrap_or(0) as u64;
         outcome.lost_events =
             in_kernel + unread.max(report.map_or(0, |report| report.dropped_messages));
         outcome.idle_rules = report.map(|report| report.idle_rules.clone()).unwrap_or_default();
         (outcome.tracking, outcome.caveats) = (unit.tracking, unit.caveats.clone());
+        outcome.trimmed = unit.trimmed;
         Self {
             unit: id,
             node: spec.node.clone(),

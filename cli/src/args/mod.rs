@@ -17,6 +17,7 @@ mod spec;
 pub(crate) mod staging;
 mod steer;
 mod submit;
+pub(crate) mod upkeep;
 mod users;
 mod wants;
 
@@ -181,8 +182,13 @@ pub(crate) enum Command {
     Gateway(gateway::GatewayCommands),
     #[command(flatten)]
     Staging(staging::StagingCommands),
+    #[command(flatten)]
+    Upkeep(upkeep::UpkeepCommands),
     /// Say what this machine lets xjob see, and how to allow more
     Doctor {
+        /// Instead, save what can be read of a damaged log or spool, and say what is lost
+        #[arg(long)]
+        repair: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,

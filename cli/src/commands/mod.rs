@@ -27,6 +27,7 @@ mod steer;
 mod submit;
 mod top;
 mod trace;
+pub(crate) mod upkeep;
 mod users;
 mod wait;
 mod watch;
@@ -44,7 +45,7 @@ use crate::args::{Selection, Target};
 pub(crate) use amend::{spawn, update};
 pub(crate) use cluster::{agent, manager, nodes};
 pub(crate) use compare::compare;
-pub(crate) use doctor::doctor;
+pub(crate) use doctor::{doctor, repair};
 pub(crate) use events::events;
 pub(crate) use limits::limits;
 pub(crate) use login::{login, logout, whoami};
@@ -75,7 +76,9 @@ pub(crate) fn supervise(node: String, id: u64) -> Result<()> {
 }
 
 fn service() -> Result<Service> {
-    Service::open(Location::from_env()?)
+    let location = Location::from_env()?;
+    xjob_node::local::sweep_if_due(&location);
+    Service::open(location)
 }
 
 fn enclosing_job() -> Option<String> {

@@ -68,6 +68,7 @@ pub(crate) fn run(args: RunArgs, inherited: &Inherited) -> Result<i32> {
         .inspect_err(|error| complain(&format!("{error:#}")));
     let Finished { exit, interrupted, outbox, .. } = finished;
     drop(outbox);
+    xjob_node::local::sweep_if_due(&location);
     // A shell stops its script or loop only if the command died of the Ctrl-C, so die of it too.
     if interrupted && exit == Some(Exit::Signal(libc::SIGINT)) {
         let _ = raise(Signal::SIGINT);

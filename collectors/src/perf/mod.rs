@@ -132,7 +132,13 @@ impl SpareRings {
             match event.sampled(*bytes) {
                 Err(_) if *bytes > SMALLEST_RING => *bytes /= 2,
                 sampler => {
-                    return Ok(Ring { sampler: sampler?, guest: None, purpose, cpu, bytes: *bytes });
+                    return Ok(Ring {
+                        sampler: sampler?,
+                        guest: None,
+                        purpose,
+                        cpu,
+                        bytes: *bytes,
+                    });
                 }
             }
         }

@@ -75,6 +75,8 @@ pub struct Cluster {
     pub(crate) last_node: String,
     /// When the log stored the last event.
     pub(crate) time: Nanos,
+    /// Retention has removed events before they were folded, so all must be folded anew.
+    pub(crate) is_void: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -131,6 +133,10 @@ impl Cluster {
             Body::ReservationDecided(decided) => self.apply_to_reservation(*seq, decided),
             Body::JobAsked { .. } if !self.arrivals.contains_key(job) => {
                 _ = self.wanted.insert(*job)
+            }
+            Body::JobForgotten { events } => {
+                let has_missed = |job: &JobState| job.spec.is_some() && job.events < *events;
+                self.is_void |= self.job(*job).is_some_and(has_missed)
             }
             _ if message.is_of_cluster() => self.apply_to_node(message),
             _ => self.apply_to_job(message, stored),

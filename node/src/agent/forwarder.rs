@@ -128,11 +128,14 @@ impl Forwarder {
             if feed.at < feed.end {
                 let name = self.premises.spool(worker);
                 if feed.reader.is_none() {
-                    (feed.reader, feed.foreign) =
-                        (spools.reader(name).ok(), self.premises.foreign_account(worker));
+                    (feed.reader, feed.foreign) = (
+                        spools.reader(name).ok().map(SpoolReader::passing_over_damage),
+                        self.premises.foreign_account(worker),
+                    );
                 }
                 let [from, to] = [feed.at, feed.end].map(|offset| offset.saturating_sub(feed.base));
                 let page = feed.reader.as_mut().map(|reader| reader.page(from, to));
+                feed.reader.as_mut().and_then(SpoolReader::take_damage).into_iter().for_each(warn);
                 match page.and_then(|page| page.inspect_err(|error| warn(error)).ok()) {
                     Some((mut page, end)) if !page.is_empty() => {
                         page.retain(|record| {

@@ -82,7 +82,11 @@ pub(super) fn join(
     for name in spools.abandoned() {
         let allowed = premises.foreign_account(name.writer).map(|_| before.units_of(name.writer));
         let wanted = |record: &_| allowed.as_ref().is_none_or(|units| is_about(record, units));
-        let deliver = || spools.reader(name)?.deliver_some(&mut 0, u64::MAX, &*log, wanted);
+        let deliver = || {
+            let mut reader = spools.reader(name)?.passing_over_damage();
+            reader.deliver_some(&mut 0, u64::MAX, &*log, wanted)?;
+            reader.take_damage().map_or(Ok(()), Err)
+        };
         match Outage::ride(deliver) {
             Err(error @ xjob_store::Error::File { .. }) => crate::warn(error),
             delivered => delivered?,

@@ -199,7 +199,12 @@ impl Orders {
             Body::LaunchOrdered(launch) if launch.placement.agent == self.agent => match blobs
                 .starts(log, &launch, &self.policy)
             {
-                Err(error @ (Error::Blob(_) | Error::File { .. } | Error::Refused { .. })) => {
+                Err(
+                    error @ (Error::Blob(_)
+                    | Error::File { .. }
+                    | Error::Damaged { .. }
+                    | Error::Refused { .. }),
+                ) => {
                     let keys =
                         launch.placement.attempts.iter().map(|attempt| (launch.job, attempt.unit));
                     keys.map(|key| Order::Unstartable(key, error.to_string())).collect()

@@ -9,7 +9,7 @@ use xjob_aggregator::{Directory, JobState, State};
 use xjob_api::StatusView;
 use xjob_exporters::json;
 use xjob_node::replay;
-use xjob_schemas::{Body, Filter, JobId, Message, Nanos, Stream, Subscription};
+use xjob_schemas::{Body, Filter, JobId, Message, Nanos, Stream, Subscription, Topic};
 use xjob_store::{Entry, Head, Position, secret};
 
 use super::TICK;
@@ -92,7 +92,7 @@ impl Reporter<'_> {
                 self.tell(entry, &News::Node, |_| json!({"type": "node.alert", "time": time, "node": node, "rule": rule, "detail": detail}));
                 return Ok(());
             }
-            _ if message.is_of_cluster() => return Ok(()),
+            _ if message.is_of_cluster() || message.is_of_retention() => return Ok(()),
             _ => {}
         }
         let mut job = match self.jobs.remove(&message.job) {
@@ -141,7 +141,9 @@ pub(super) fn follow(hub: &Arc<Hub>) -> Result<()> {
             .transpose()
             .map(drop);
     }
-    let cursor = cursor.unwrap_or(Head { last: Position::START, ..head });
+    let restored = Filter::job(Stream::Events, JobId::UPKEEP).about(Topic::Restored);
+    let start = hub.log.newest(&[restored])?.remove(0).map_or(Position::START, |it| it.position);
+    let cursor = cursor.unwrap_or(Head { last: start, ..head });
     let mut reader = hub.log.read(Filter::stream(Stream::Events), cursor.last)?;
     let mut reporter = Reporter { hub, cursor, jobs: HashMap::new(), letters: Vec::new() };
     while !hub.directory().subscriptions.is_empty() {

@@ -6,6 +6,7 @@
 mod reader;
 mod runtime;
 mod servers;
+mod stock;
 mod streams;
 
 use std::collections::HashMap;
@@ -19,7 +20,10 @@ use futures_util::{StreamExt, TryStreamExt};
 
 use xjob_schemas::{Filter, Stream};
 
-use crate::{Claim, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result};
+use crate::{
+    BLOB_REFRESH, Claim, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result, Stock,
+    now,
+};
 pub(crate) use servers::Servers;
 
 use runtime::Runtime;
@@ -197,7 +201,7 @@ impl Log for JetStream {
 
     fn claim(&self, record @ Record { subject, payload }: &Record) -> Result<Claim> {
         record.check_size()?;
-        let is_single = subject.stream == Stream::Events && self.streams.are_single[0];
+        let is_single = subject.stream == Stream::Events && self.streams.is_single;
         self.claim_subject(self.place((*subject).into())?, is_single, payload)
     }
 
@@ -208,7 +212,17 @@ impl Log for JetStream {
     }
 
     fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()> {
-        self.claim_subject(self.blob(id), self.streams.are_single[1], bytes).map(drop)
+        let old = self.call(last(self.blob(id)))?;
+        if old.as_ref().is_some_and(|old| now() - old.stored < BLOB_REFRESH && old.payload == bytes)
+        {
+            return Ok(());
+        }
+        self.publish(&self.blob(id).1, bytes, PublishMessage::build())?;
+        old.map_or(Ok(()), |old| self.purge_blob(id, old.position))
+    }
+
+    fn stock(&self) -> Option<&dyn Stock> {
+        Some(self)
     }
 
     fn get_blob(&self, id: &str) -> Result<Option<Vec<u8>>> {

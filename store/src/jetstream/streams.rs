@@ -26,15 +26,15 @@ pub(super) struct Streams {
     /// By [`Stream`], and then by shard.
     pub parts: Vec<Vec<stream::Stream<()>>>,
     pub blobs: stream::Stream<()>,
-    /// Whether the events, and the blobs, have one replica.
-    pub are_single: [bool; 2],
+    /// Whether the events have one replica.
+    pub is_single: bool,
 }
 
 pub(super) fn is_clustered(context: &Context) -> bool {
     context.client().server_info().cluster.is_some()
 }
 
-fn name(token: &str, shard: u32) -> String {
+pub(super) fn name(token: &str, shard: u32) -> String {
     format!("XJOB_{}_{shard}", token.to_uppercase())
 }
 
@@ -79,7 +79,7 @@ impl Streams {
             ensure(context, BLOBS, 0, ""),
         );
         let names = async { Ok(context.stream_names().try_collect::<Vec<_>>().await?) };
-        let ((events, blobs), names) = try_join(first, names).await?;
+        let ((events, _), names) = try_join(first, names).await?;
         let mut words =
             events.cached_info().config.description.iter().flat_map(|text| text.split(' '));
         let shards = words.find_map(|word| word.strip_prefix(SHARDS)).map_or(Some(1), count);
@@ -99,7 +99,7 @@ impl Streams {
             shards,
             parts: try_join_all(Stream::ALL.map(parts)).await?,
             blobs: context.get_stream_no_info(name(BLOBS, 0)).await?,
-            are_single: [events, blobs].map(|it| it.cached_info().config.num_replicas == 1),
+            is_single: events.cached_info().config.num_replicas == 1,
         })
     }
 }

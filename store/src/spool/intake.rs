@@ -15,7 +15,8 @@ use xjob_schemas::{Filter, JobId, Nanos, SECOND, Stream, Topic};
 
 use super::shared::{Seat, SharedFolder, modified};
 use crate::{
-    At, Claim, Embedded, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result,
+    At, Claim, Embedded, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result, Stock,
+    now,
 };
 
 const SCHEMA: &str = "CREATE TABLE folder (log TEXT NOT NULL, modified INTEGER NOT NULL, since INTEGER NOT NULL, sure INTEGER NOT NULL)
@@ -39,10 +40,6 @@ pub(crate) struct Intake {
     pub path: PathBuf,
     /// Whether it also takes in jobs that were not asked for by id.
     pub whole: bool,
-}
-
-fn now() -> Nanos {
-    jiff::Timestamp::now().as_nanosecond() as i64
 }
 
 impl Intake {
@@ -205,6 +202,10 @@ impl Log for Intake {
 
     fn get_blob(&self, id: &str) -> Result<Option<Vec<u8>>> {
         self.log.get_blob(id)
+    }
+
+    fn stock(&self) -> Option<&dyn Stock> {
+        self.log.stock()
     }
 
     fn engine(&self) -> Engine {

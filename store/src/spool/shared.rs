@@ -1,8 +1,8 @@
 //! Spools in a home folder that several hosts share, where neither locks nor SQLite can be trusted.
 //!
 //! A job has a folder, in which each unit takes its seat by making `UNIT.UNITS.spool` exclusively, and then only
-//! appends to it. Last it makes `UNIT.UNITS.end`, with the events that a summary needs. Nothing is ever changed or
-//! removed, so each host reads at its own pace.
+//! appends to it. Last it makes `UNIT.UNITS.end`, with the events that a summary needs. Nothing is ever changed, and
+//! only retention removes a folder, so each host reads at its own pace.
 //!
 //! Both files are runs of frames: a length of 4 bytes, little-endian; the first 8 bytes of the SHA-256 of what
 //! follows; and that many bytes of a MessagePack list of records. Over NFS the end of a growing file can read as
@@ -128,6 +128,25 @@ impl SharedFolder {
             end += bytes;
         }
         Some((records, end, size))
+    }
+
+    /// Removes the jobs whose units have all ended before the first time, or been silent since the second.
+    pub fn remove_old(&self, ended: Nanos, silent: Nanos) -> Result<()> {
+        let folders = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        for job in folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok()) {
+            let is_old = |seat: &Seat| {
+                self.heard(job, seat.unit, seat.units)
+                    < Some(if seat.has_ended { ended } else { silent })
+            };
+            let (folder, seats) = (self.folder(job), self.seats(job));
+            let is_full = seats.first().is_some_and(|seat| seats.len() == seat.units as usize);
+            if seats.iter().all(is_old)
+                && modified(&folder) < Some(if is_full { ended } else { silent })
+            {
+                fs::remove_dir_all(&folder).at(&folder)?;
+            }
+        }
+        Ok(())
     }
 
     /// False if another has it.

@@ -2,6 +2,12 @@
 //!
 //! Each stream is a table, and a position is a row id. After a commit the writer rings the bell.
 
+mod archive;
+mod blobs;
+mod pages;
+mod repair;
+mod stock;
+
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,13 +15,17 @@ use std::time::{Duration, Instant};
 
 use rusqlite::hooks::Wal;
 use rusqlite::types::Value;
-use rusqlite::{Connection, TransactionBehavior, params, params_from_iter};
-use xjob_schemas::{Filter, Stream};
+use rusqlite::{Connection, Rows, TransactionBehavior, params, params_from_iter};
+use xjob_schemas::{Filter, Nanos, Stream};
 
 use crate::bell::Bell;
 use crate::{
-    At, Claim, Engine, Entry, Head, Log, Position, Reader, Record, Result, replace_file, sqlite,
+    At, Claim, Engine, Entry, Head, Log, Position, Reader, Record, Result, Stock, now, sqlite,
 };
+pub use archive::{Archive, ArchiveWriter};
+use blobs::Blobs;
+pub use repair::Salvage;
+pub(crate) use repair::aside;
 
 const FILE: &str = "log.db";
 const VERSION: u32 = 1;
@@ -27,37 +37,47 @@ const RECHECK: Duration = Duration::from_secs(1);
 pub struct Embedded {
     path: PathBuf,
     db: Mutex<Connection>,
+    blobs: Blobs,
     /// Without one, rechecks find the commits.
     bell: Option<Bell>,
     /// As the last commit left it.
     wal_pages: Arc<AtomicI32>,
 }
 
+fn schema() -> String {
+    let mut schema =
+        String::from("CREATE TABLE identity AS SELECT lower(hex(randomblob(8))) AS value");
+    for stream in Stream::ALL.map(Stream::name) {
+        // AUTOINCREMENT keeps positions from being reused once old rows are deleted.
+        schema += &format!(
+            "; CREATE TABLE {stream} (position INTEGER PRIMARY KEY AUTOINCREMENT, job INTEGER NOT NULL,
+                 unit INTEGER NOT NULL, topic TEXT NOT NULL, stored INTEGER NOT NULL, payload BLOB NOT NULL)
+             ; CREATE INDEX {stream}_by_unit ON {stream} (job, unit)
+             ; CREATE INDEX {stream}_by_job ON {stream} (job)"
+        );
+    }
+    schema
+}
+
 impl Embedded {
     /// Opens the log in this folder, and makes both if need be.
     pub fn open(folder: &Path) -> Result<Self> {
-        let mut schema =
-            String::from("CREATE TABLE identity AS SELECT lower(hex(randomblob(8))) AS value");
-        for stream in Stream::ALL.map(Stream::name) {
-            // AUTOINCREMENT keeps positions from being reused once old rows are deleted.
-            schema += &format!(
-                "; CREATE TABLE {stream} (position INTEGER PRIMARY KEY AUTOINCREMENT, job INTEGER NOT NULL,
-                     unit INTEGER NOT NULL, topic TEXT NOT NULL, stored INTEGER NOT NULL, payload BLOB NOT NULL)
-                 ; CREATE INDEX {stream}_by_unit ON {stream} (job, unit)
-                 ; CREATE INDEX {stream}_by_job ON {stream} (job)"
-            );
-        }
         let path = folder.join(FILE);
-        let (mut db, wal_pages) =
-            (sqlite::open(&path, &schema, VERSION)?, Arc::<AtomicI32>::default());
+        let log = Self::with(sqlite::open(&path, &schema(), VERSION)?, path);
         // This takes the place of SQLite's own checkpoint, which would come before the bell.
-        let noted = wal_pages.clone();
-        db.wal_hook(Some(move |_: &mut Wal, pages| {
-            noted.store(pages, Ordering::Relaxed);
-            Ok(())
-        }))
-        .at(&path)?;
-        Ok(Self { db: Mutex::new(db), path, bell: Bell::open(&folder.join("bell")), wal_pages })
+        let noted = log.wal_pages.clone();
+        log.db()
+            .wal_hook(Some(move |_: &mut Wal, pages| {
+                noted.store(pages, Ordering::Relaxed);
+                Ok(())
+            }))
+            .at(&log.path)?;
+        Ok(Self { bell: Bell::open(&folder.join("bell")), ..log })
+    }
+
+    fn with(db: Connection, path: PathBuf) -> Self {
+        let blobs = Blobs(path.with_file_name("blobs"));
+        Self { db: Mutex::new(db), path, blobs, bell: None, wal_pages: Arc::default() }
     }
 
     fn db(&self) -> MutexGuard<'_, Connection> {
@@ -73,13 +93,13 @@ impl Embedded {
                 bell.ring(stream);
             }
         }
+        self.checkpoint_if_due();
+    }
+
+    fn checkpoint_if_due(&self) {
         if self.wal_pages.swap(0, Ordering::Relaxed) >= sqlite::WAL_PAGES {
             let _ = self.db().execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
         }
-    }
-
-    fn blob(&self, id: &str) -> PathBuf {
-        self.path.with_file_name("blobs").join(id)
     }
 
     fn write<T>(&self, change: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -92,23 +112,38 @@ impl Embedded {
     }
 }
 
-fn insert(db: &Connection, Record { subject, payload }: &Record) -> rusqlite::Result<()> {
-    let stream = subject.stream.name();
-    let now = jiff::Timestamp::now().as_nanosecond() as i64;
-    db.prepare_cached(&format!(
-        "INSERT INTO {stream} (job, unit, topic, stored, payload) VALUES (?, ?, ?, ?, ?)"
-    ))?
-    .execute(params![subject.job.bits() as i64, subject.unit, subject.topic.name(), now, payload])
-    .map(drop)
+fn insert(db: &Connection, record: &Record) -> rusqlite::Result<()> {
+    insert_at(db, record, None, now()).map(drop)
 }
 
-/// One page of matching entries. `order` is the SQL that follows `ORDER BY position`.
-fn select(
+/// Returns 0 if the position is taken.
+fn insert_at(
     db: &Connection,
+    Record { subject, payload }: &Record,
+    position: Option<Position>,
+    stored: Nanos,
+) -> rusqlite::Result<usize> {
+    let (stream, position) = (subject.stream.name(), position.map(|position| position.0 as i64));
+    db.prepare_cached(&format!("INSERT OR IGNORE INTO {stream} VALUES (?, ?, ?, ?, ?, ?)"))?
+        .execute(params![
+            position,
+            subject.job.bits() as i64,
+            subject.unit,
+            subject.topic.name(),
+            stored,
+            payload
+        ])
+}
+
+/// `order` is the SQL that follows `ORDER BY position`.
+fn query<T>(
+    db: &Connection,
+    columns: &str,
     filter: Filter,
     after: Position,
     order: &str,
-) -> rusqlite::Result<Vec<Entry>> {
+    read: impl FnOnce(Rows) -> rusqlite::Result<T>,
+) -> rusqlite::Result<T> {
     let conditions = [
         ("position > ?", Some(Value::from(after.0 as i64))),
         ("job = ?", filter.job.map(|job| (job.bits() as i64).into())),
@@ -124,9 +159,22 @@ fn select(
         (None, _) => String::new(),
     };
     let mut statement = db.prepare_cached(&format!(
-        "SELECT position, stored, payload FROM {stream} {index} WHERE {tests} ORDER BY position {order}"
+        "SELECT {columns} FROM {stream} {index} WHERE {tests} ORDER BY position {order}"
     ))?;
-    let mut rows = statement.query(params_from_iter(values))?;
+    read(statement.query(params_from_iter(values))?)
+}
+
+/// One page of matching entries.
+fn select(
+    db: &Connection,
+    filter: Filter,
+    after: Position,
+    order: &str,
+) -> rusqlite::Result<Vec<Entry>> {
+    query(db, "position, stored, payload", filter, after, order, page)
+}
+
+fn page(mut rows: Rows) -> rusqlite::Result<Vec<Entry>> {
     let (mut entries, mut bytes) = (Vec::new(), 0);
     while bytes < PAGE_BYTES
         && let Some(row) = rows.next()?
@@ -182,18 +230,15 @@ impl Log for Embedded {
     }
 
     fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()> {
-        // A power cut may have left the file empty.
-        if self.blob(id).metadata().is_ok_and(|file| file.len() == bytes.len() as u64) {
-            return Ok(());
-        }
-        replace_file(&self.blob(id), bytes)
+        self.blobs.put(id, bytes)
     }
 
     fn get_blob(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        match std::fs::read(self.blob(id)) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            bytes => bytes.map(Some).at(&self.blob(id)),
-        }
+        self.blobs.get(id)
+    }
+
+    fn stock(&self) -> Option<&dyn Stock> {
+        Some(self)
     }
 
     fn head(&self, stream: Stream) -> Result<Head> {

@@ -1,0 +1,95 @@
+//! Removes from JetStream.
+//!
+//! A purge makes a 2.9 server's readers skip what they have not yet had, whatever its subject. So only
+//! blobs, which have no readers, go that way, and messages go one by one.
+
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::response::Response;
+use async_nats::jetstream::stream::DeleteStatus;
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
+use xjob_schemas::{Filter, Nanos, Stream};
+
+use super::{IN_FLIGHT, JetStream, Part, last, streams};
+use crate::{Log, Position, Result, Stock};
+
+/// Another has deleted it.
+const GONE: [ErrorCode; 3] = [
+    ErrorCode::SEQUENCE_NOT_FOUND,
+    ErrorCode::NO_MESSAGE_FOUND,
+    ErrorCode::STREAM_MESSAGE_DELETE_FAILED,
+];
+
+#[derive(Serialize)]
+struct Deletion {
+    seq: u64,
+    /// Or the server would write random bytes over it.
+    no_erase: bool,
+}
+
+impl JetStream {
+    /// Up to that position.
+    pub(super) fn purge_blob(&self, id: &str, last: Position) -> Result<()> {
+        let (part, subject) = self.blob(id);
+        self.call(async {
+            Ok(part.purge().filter(subject).sequence(last.next().0).await.map(drop)?)
+        })
+    }
+
+    fn size<'a>(&self, parts: impl IntoIterator<Item = &'a Part>) -> Result<u64> {
+        let size = async |part: &Part| Ok(part.get_info().await?.state.bytes);
+        Ok(self.call(try_join_all(parts.into_iter().map(size)))?.into_iter().sum())
+    }
+}
+
+impl Stock for JetStream {
+    fn remove(&self, filter: Filter, before: Position) -> Result<()> {
+        let stream = streams::name(filter.stream.name(), filter.shard_among(self.streams.shards));
+        let delete = async |Position(seq)| -> Result<(), async_nats::Error> {
+            let request = (format!("STREAM.MSG.DELETE.{stream}"), Deletion { seq, no_erase: true });
+            match self
+                .context
+                .request::<_, _, Response<DeleteStatus>>(request.0, &request.1)
+                .await?
+            {
+                Response::Err { error } if !GONE.contains(&error.error_code()) => Err(error.into()),
+                _ => Ok(()),
+            }
+        };
+        let mut reader = self.read(filter, Position::START)?;
+        loop {
+            let page =
+                reader.next(std::time::Duration::ZERO)?.into_iter().map(|entry| entry.position);
+            let old: Vec<_> = page.filter(|&position| position < before).collect();
+            if old.is_empty() {
+                return Ok(());
+            }
+            self.call(
+                futures_util::stream::iter(old).map(delete).buffered(IN_FLIGHT).try_collect::<()>(),
+            )?;
+        }
+    }
+
+    fn bytes(&self) -> Result<u64> {
+        self.size(self.streams.parts.iter().flatten())
+    }
+
+    fn bytes_of(&self, stream: Stream) -> Result<u64> {
+        self.size(&self.streams.parts[stream as usize])
+    }
+
+    fn blobs(&self) -> Result<(Vec<String>, u64)> {
+        let (part, all) = self.blob("*");
+        let subjects: Vec<_> =
+            self.call(async { Ok(part.info_with_subjects(all).await?.try_collect().await?) })?;
+        let id = |(subject, _): (String, _)| Some(subject.rsplit_once('.')?.1.to_owned());
+        Ok((subjects.into_iter().filter_map(id).collect(), self.size([part])?))
+    }
+
+    fn remove_blob(&self, id: &str, unused_since: Nanos) -> Result<Option<u64>> {
+        let found = if crate::blob::is_id(id) { self.call(last(self.blob(id)))? } else { None };
+        let Some(old) = found.filter(|entry| entry.stored < unused_since) else { return Ok(None) };
+        self.purge_blob(id, old.position).map(|()| Some(old.payload.len() as u64))
+    }
+}

@@ -1,0 +1,176 @@
+//! Files that are cut short or have blocks of zeros, and messages that cannot be read.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use xjob_schemas::{Stream, Subject, Topic};
+use xjob_store::Record;
+
+use crate::site::Site;
+use crate::world::*;
+
+const PAGE: usize = 4096;
+
+fn file(world: &World, pattern: &str) -> std::path::PathBuf {
+    world.path(world.sh(&format!("ls {pattern}")).ok().out.trim_end())
+}
+
+/// Eight jobs, with all but the last in `log.db` itself, and no process that has it open.
+fn eight_jobs() -> (World, Vec<Value>) {
+    let world = World::new(Log::Embedded);
+    let run = |number| world.run(&format!("--name job{number} --tracker ptrace known storm 300 0"));
+    let mut jobs: Vec<_> = (0..7).map(run).collect();
+    world.sh("xjob gc").ok();
+    jobs.push(run(7));
+    (world, jobs)
+}
+
+#[test]
+fn each_job_in_a_damaged_log_is_saved_whole_or_named() {
+    let (world, jobs) = eight_jobs();
+    world.sh("cp -a home whole").ok();
+    let whole = fs::read(file(&world, "home/*/log.db")).unwrap();
+    let (pages, mut random, mut harmed) = (whole.len() / PAGE, fastrand::Rng::with_seed(1), 0);
+    let zeroed = |from: usize, to: usize| {
+        let mut bytes = whole.clone();
+        bytes[from * PAGE..to.min(pages) * PAGE].fill(0);
+        bytes
+    };
+    let mut damages = vec![zeroed(0, 14), whole[..whole.len() * 2 / 3].to_vec()];
+    damages
+        .extend((0..3).map(|_| random.usize(14..pages - 9)).map(|first| zeroed(first, first + 9)));
+    for (turn, bytes) in damages.into_iter().enumerate() {
+        world.sh("rm -r home; cp -a whole home").ok();
+        fs::write(file(&world, "home/*/log.db"), &bytes).unwrap();
+        assert_eq!(world.sh("xjob run --quiet --name meanwhile sh -c 'exit 3'").code, Some(3));
+        let doctor = world.sh("xjob doctor");
+        assert!(
+            doctor.code == Some(1)
+                && doctor.out.contains("log.db")
+                && doctor.out.contains("doctor --repair"),
+            "{turn}: {}",
+            doctor.out
+        );
+
+        let repairs = world.json("xjob doctor --repair --json");
+        assert!(fs::exists(repairs["files"][0]["copy"].as_str().unwrap()).unwrap());
+        let mut named = 0;
+        for job in &jobs {
+            let now = world.sh(&format!("xjob show {} --json", job["id"].as_str().unwrap()));
+            let is_whole = serde_json::from_str::<Value>(&now.out).is_ok_and(|now| now == *job);
+            let loss = list(&repairs["jobs"]).iter().find(|loss| loss["id"] == job["id"]);
+            assert!(
+                is_whole || loss.is_some_and(|loss| loss["gone"] == (now.code != Some(0))),
+                "{turn}: {} {repairs}",
+                job["name"]
+            );
+            named += usize::from(loss.is_some());
+        }
+        assert!(named < jobs.len(), "{turn}: {repairs}");
+        harmed += named;
+        assert_eq!(world.show("meanwhile")["exit_code"], 3);
+        assert_eq!(world.sh("xjob doctor --repair").ok().out, "nothing is damaged\n");
+    }
+    assert!(harmed > 0);
+}
+
+#[test]
+fn a_log_that_has_lost_only_its_header_is_saved_whole() {
+    let world = World::new(Log::Embedded);
+    let job = world.run("--tracker ptrace known storm 2000 0");
+    world.sh("xjob gc; rm home/*/log.db-*; dd if=/dev/zero of=$(ls home/*/log.db) bs=4096 count=1 conv=notrunc").ok();
+    world.sh("xjob ps").says(1, "log.db: file is not a database; `xjob doctor --repair`");
+    assert!(
+        world
+            .sh("xjob doctor --repair")
+            .ok()
+            .out
+            .ends_with("no job that is known lacks anything\n")
+    );
+    assert_eq!(world.last(), job);
+}
+
+#[test]
+fn a_repair_waits_for_others_and_holds_what_may_have_run() {
+    let mut site = Site::new(World::new(Log::Embedded), "", &[]);
+    let id = site.submit("-- true");
+    site.until(&id, "reason", "nodes");
+    site.sh("xjob gc").ok();
+    site.manager.signal(Signal::SIGSTOP);
+    site.sh("dd if=/dev/zero of=$(ls home/*/log.db) bs=4096 seek=10 count=3 conv=notrunc").ok();
+    site.sh("xjob doctor --repair").says(1, "has it open");
+    site.manager.end(Signal::SIGKILL);
+    site.sh("rm home/*/log.db-*").ok();
+    assert_eq!(site.json("xjob doctor --repair --json")["held"], json!([id]));
+    site.until(&id, "reason", "held");
+    site.sh(&format!("xjob cancel {id}")).ok();
+}
+
+#[test]
+fn a_damaged_spool_is_named_and_what_follows_the_damage_is_saved() {
+    let mut world = World::new(Log::JetStream);
+    world.nats.as_mut().unwrap().kill();
+    // With the lock taken, no forwarder stays behind.
+    world.sh("xjob doctor; set -- home/*/nats-*; flock $1/spool/forwarder.lock xjob run --quiet --interval 10ms known storm 100 5").ok();
+    let spool = file(&world, "home/*/nats-*/spool/*.spool1");
+    let mut bytes = fs::read(&spool).unwrap();
+    bytes[PAGE..2 * PAGE].fill(0);
+    fs::write(&spool, bytes).unwrap();
+    world.nats.as_mut().unwrap().resume();
+    world.sh("xjob ps >/dev/null").says(0, ".spool1: it is damaged at byte");
+    let repairs = world.json("xjob doctor --repair --json");
+    let job = world.last();
+    assert_eq!(json!([job["state"], job["id"]]), json!(["done", repairs["jobs"][0]["id"]]));
+    assert_within(&job["lost_events"], 1.0..);
+    assert_eq!(job["lost_events"], repairs["jobs"][0]["lost_messages"]);
+    assert_eq!(world.sh("xjob ps").ok().err, "");
+}
+
+#[test]
+fn a_damaged_index_or_blob_is_made_anew() {
+    let site = Site::of_one(World::new(Log::Embedded), 1);
+    site.sh("xjob submit --wait true; xjob ps --all").ok();
+    site.sh(
+        "for blob in home/*/blobs/*; do dd if=/dev/zero of=$blob bs=9 count=1 conv=notrunc; done",
+    )
+    .ok();
+    site.sh("rm home/*/snapshots-*.db-*; yes | head -c 9999 | tee home/*/snapshots-*.db").ok();
+    site.sh("xjob submit --wait true").ok();
+    assert!(site.sh("xjob doctor --repair").ok().out.contains(".db: removed"));
+    assert_eq!(list(&site.json("xjob ps --all --json")).len(), 2);
+}
+
+fn a_message_that_cannot_be_read_is_skipped_and_counted(world: World) {
+    let site = Site::of_one(world, 1);
+    let job = site.submit("-- gate go").parse().unwrap();
+    let subjects = Stream::ALL.map(|stream| Subject { stream, job, unit: 0, topic: Topic::Unit });
+    site.open_log()
+        .append(&subjects.map(|subject| Record { subject, payload: vec![0; 9] }))
+        .unwrap();
+    site.sh(
+        "touch go; xjob wait last && xjob logs && xjob trace -o t.prv && xjob submit --wait true",
+    )
+    .ok();
+    let doctor = site.sh(&format!("XJOB_URL={} xjob doctor", site.whole_log())).ok().out;
+    assert!(doctor.contains("events: 1 in the log cannot be read"), "{doctor}");
+}
+
+on_every_log!(a_message_that_cannot_be_read_is_skipped_and_counted);
+
+#[test]
+fn a_log_of_a_newer_version_is_refused_untouched() {
+    let world = World::new(Log::Embedded);
+    world.run("true");
+    let raise =
+        "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA user_version = 2')";
+    let sum =
+        world.sh(&format!("$PYTHON -c \"{raise}\" home/*/log.db; cksum home/*/log.db")).ok().out;
+    for command in ["ps", "gc", "submit true", "doctor --repair", "backup -o all"] {
+        world
+            .sh(&format!("xjob {command}"))
+            .says(1, "format version 2, and this xjob reads version 1; use the newer");
+    }
+    assert_eq!(world.sh("xjob run --quiet sh -c 'exit 3'").code, Some(3));
+    assert_eq!(world.sh("cksum home/*/log.db").out, sum);
+}
