@@ -75,7 +75,7 @@ struct Shared {
     changed: Condvar,
 }
 
-fn bytes(records: &[Record]) -> usize {
+pub(crate) fn bytes(records: &[Record]) -> usize {
     records.iter().map(|record| record.payload.len()).sum()
 }
 

@@ -13,11 +13,13 @@ use xjob_schemas::{Body, Message, Request, Slot, WriterId};
 use xjob_store::{Mask, Record, Spool};
 
 use super::wire::{self, Key, Status, Told};
-use crate::outbox::{REUSE_BYTES, SPOOL_BYTES, keep_events};
+use crate::outbox::{REUSE_BYTES, SPOOL_BYTES, bytes, keep_events};
 use crate::outlet::{Settle, Waiter};
 use crate::{is_readable, is_readable_within};
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
+/// Each try at a full disk writes all of them again, so few samples wait for one.
+const OVERFLOW_BYTES: usize = 4 << 20;
 const LULL_MS: u8 = 50;
 
 /// How far the agent is behind, if there is one.
@@ -39,7 +41,7 @@ pub(crate) struct Link {
     line: Option<UnixStream>,
     listener: UnixListener,
     spool: Spool,
-    /// Events that the spool had no room for.
+    /// What the spool had no room for.
     overflow: Vec<Record>,
     /// What came while it waited for another answer.
     early: VecDeque<Told>,
@@ -125,6 +127,7 @@ impl Link {
         self.overflow.append(&mut records);
         match self.spool.append(&self.overflow) {
             Ok(()) => self.overflow.clear(),
+            Err(_) if bytes(&self.overflow) <= OVERFLOW_BYTES => {}
             Err(_) => self.dropped += keep_events(&mut self.overflow),
         }
         self.status.end = self.status.base + self.spool.size();
