@@ -1,0 +1,57 @@
+"""A short fault run; and that each check fails on its evidence, once that is tampered with."""
+
+import copy
+import pickle
+import subprocess
+from pathlib import Path
+
+import checks
+import pytest
+
+
+@pytest.fixture(scope="module")
+def evidence(tmp_path_factory):
+    if subprocess.run(["unshare", "--net", "--pid", "--fork", "true"], check=False).returncode:
+        pytest.skip("it needs root, to make namespaces")
+    folder = tmp_path_factory.mktemp("faults") / "run"
+    subprocess.run([Path(__file__).with_name("run"), "--faults=8", "--seed=1", folder], check=False)
+    return pickle.loads((folder / "evidence").read_bytes())
+
+
+def test_every_promise_is_kept(evidence):
+    assert evidence.acknowledged
+    assert checks.breaches(evidence) == []
+
+
+def forget_a_job(evidence):
+    evidence.acknowledged.append("zzzzzzzzzzzz")
+
+
+def start_again(evidence):
+    evidence.notes.append(evidence.notes[0])
+
+
+def lose_values(evidence):
+    for values in evidence.values.values():
+        values.pop()
+
+
+def lose_letters(evidence):
+    evidence.letters = [letter for letter in evidence.letters if letter["type"] != "job.firing"]
+
+
+def leak(evidence):
+    evidence.strays.append("numbers")
+
+
+def change_a_view(evidence):
+    evidence.live["jobs"][evidence.acknowledged[0]]["state"] = "running"
+
+
+TAMPERINGS = [forget_a_job, start_again, lose_values, lose_letters, leak, change_a_view]
+
+
+@pytest.mark.parametrize(("check", "tamper"), list(zip(checks.CHECKS, TAMPERINGS, strict=True)))
+def test_a_check_can_fail(evidence, check, tamper):
+    tamper(tampered := copy.deepcopy(evidence))
+    assert {breach.partition(":")[0] for breach in checks.breaches(tampered)} == {check.__name__}
