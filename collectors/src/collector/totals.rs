@@ -40,9 +40,10 @@ impl Collector {
         let gpus = self.gpus.as_ref().map(|gpus| gpus.sample(&mut self.tree)).unwrap_or_default();
         let sums = self.tree.processes.sample(now);
         let memory = sums.memory();
-        let Sums { mut own, with_reaped: mut waited, processes, threads, .. } = sums;
+        let Sums { mut own, with_reaped, processes, threads, .. } = sums;
         own.retain(|metric, _| !metric.is_perf());
-        waited.add_counters(&self.reaped);
+        let mut waited = self.reaped.clone();
+        waited.add_counters(&with_reaped);
         waited.retain(|metric, _| !metric.is_perf());
         let totals = &mut self.totals;
         let is_only_sample = processes == 0 && totals.get(Metric::CPU).is_none();
