@@ -124,6 +124,7 @@ pub fn sweep_if_due(location: &Location) {
     {
         let mut command = own_program();
         command.args(["gc", "--due"]).env("XJOB_HOME", location.home()).stderr(complaints);
+        command.args(location.is_for_one_job().then_some("--own-jobs"));
         let _ = detach(command.env("XJOB_URL", location.nats_url().unwrap_or_default()));
     }
 }

@@ -92,6 +92,10 @@ impl Location {
         Self { whole: false, ..self }
     }
 
+    pub fn is_for_one_job(&self) -> bool {
+        !self.whole
+    }
+
     pub fn server(&self) -> Option<&Server> {
         if let Target::Server(server) = &*self.target { Some(server) } else { None }
     }

@@ -21,7 +21,7 @@ fn eight_jobs() -> (World, Vec<Value>) {
     let world = World::new(Log::Embedded);
     let run = |number| world.run(&format!("--name job{number} --tracker ptrace known storm 300 0"));
     let mut jobs: Vec<_> = (0..7).map(run).collect();
-    world.sh("xjob gc").ok();
+    world.sh("xjob gc; rm home/*/log.db-*").ok();
     jobs.push(run(7));
     (world, jobs)
 }

@@ -199,3 +199,25 @@ fn with_a_log_for_all_hosts_the_ranks_meet_there() {
     assert_eq!((&job["state"], list(&job["units"]).len()), (&json!("done"), 2));
     assert!(!world.path("home/_shared-1").exists());
 }
+
+#[test]
+fn retention_removes_a_shared_folder_only_once_it_has_the_summary() {
+    let Some(site) = Site::start() else { return };
+    site.sbatch("-N2", "srun xjob run -- gate go");
+    let has_started = |job: &Value| list(&job["units"]).len() == 2;
+    site.when("login1", "xjob show 1 --json", has_started);
+    let folders = |command| {
+        site.on("login2", &format!("{command} >&2; ls home/_shared-1")).ok().out.lines().count()
+    };
+    assert_eq!(folders("xjob gc --age 0"), 1);
+    site.on("login1", "touch go; xjob wait 1").ok();
+    wait_for("the ends", || {
+        (site.world.sh("ls home/_shared-1/*/*.end").out.lines().count() == 2).then_some(())
+    });
+    assert_eq!(
+        ["xjob gc --age 0 --own-jobs", "xjob gc", "xjob gc --age 0"].map(folders),
+        [1, 1, 0]
+    );
+    let job = site.when("login2", "xjob show 1 --json", has_started);
+    assert_eq!(json!([job["state"], job["trimmed"]]), json!(["done", true]));
+}

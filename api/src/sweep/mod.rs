@@ -87,7 +87,9 @@ impl Service {
         sweep.forget(&mut ended)?;
         sweep.thin()?;
         bookkeeping::close(log, stock, done, horizon, now - sweep.notice())?;
-        if let Some(age) = policy.age.filter(|_| self.is_local()) {
+        if let Some(age) =
+            policy.age.filter(|_| self.is_local() && !self.location().is_for_one_job())
+        {
             self.location().shared().remove_old(now - age, now - age.max(ABANDONED))?;
         }
         stock.shrink()?;

@@ -20,7 +20,7 @@ pub(super) struct Ended {
 
 #[derive(Default)]
 pub(super) struct Survey {
-    /// Both have the oldest first.
+    /// Both have the oldest first. Those that are open have begun.
     pub ended: Vec<Ended>,
     pub open: Vec<JobId>,
     /// How many jobs need each.
@@ -61,7 +61,7 @@ impl Survey {
                 });
             } else {
                 awaited.extend(job.plan.iter().flat_map(|plan| &plan.spec.after).map(|it| it.job));
-                survey.open.push(job.id);
+                survey.open.extend((!job.units.is_empty()).then_some(job.id));
             }
             Ok(())
         })?;

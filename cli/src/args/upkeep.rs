@@ -76,6 +76,9 @@ pub(crate) struct GcArgs {
     /// Do nothing if another host has just done it
     #[arg(long, hide = true)]
     pub due: bool,
+    /// Leave the shared spools alone, or each compute node would take in every job
+    #[arg(long, hide = true)]
+    pub own_jobs: bool,
 }
 
 fn bound<T>(

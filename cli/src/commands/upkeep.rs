@@ -41,6 +41,7 @@ pub(crate) fn run(command: UpkeepCommands, out: &mut dyn Write) -> Result<()> {
 
 fn gc(args: &GcArgs, out: &mut dyn Write) -> Result<()> {
     let location = Location::from_env()?;
+    let location = if args.own_jobs { location.for_one_job() } else { location };
     let service = Service::open(location.clone())?;
     let saved = service.retention()?;
     let policy = Retention {
