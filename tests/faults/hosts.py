@@ -85,3 +85,7 @@ class Host:
                 pass
         yield
         (self.disk / "filler").unlink()
+        # nats-server does not get over a full disk by itself.
+        if self.command[0] == "nats-server":
+            self.stop(signal.SIGKILL)
+            self.start()
