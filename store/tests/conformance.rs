@@ -348,6 +348,26 @@ on_both_logs!(
 );
 
 #[test]
+fn replicas_that_restart_keep_what_a_removal_has_left() {
+    let mut servers = Nats::cluster();
+    let urls = servers.iter().map(Nats::url).collect::<Vec<_>>().join(",");
+    let log: &dyn Log = &JetStream::connect(&urls).unwrap();
+    let [kept, gone] = ["kept", "gone"].map(|text| log.put(&text).unwrap());
+    log.append(&[record(1, "kept"), record(2, "gone")]).unwrap();
+    let (stock, end) = (log.stock().unwrap(), log.head(Stream::Events).unwrap().last.next());
+    stock.remove_blob(&gone, i64::MAX).unwrap().unwrap();
+    stock.remove(Filter::job(Stream::Events, JobId::from_bits(2)), end).unwrap();
+    servers.iter_mut().for_each(Nats::kill);
+    servers.iter_mut().for_each(Nats::resume);
+    servers.iter().for_each(Nats::await_health);
+    let log: &dyn Log = &JetStream::connect(&urls).unwrap();
+    assert_eq!(
+        (log.get::<String>(&kept).unwrap(), stored(log, events())),
+        ("kept".into(), vec!["kept".into()])
+    );
+}
+
+#[test]
 fn a_jetstream_reader_keeps_its_place_when_the_server_is_killed() {
     let mut nats = Nats::start();
     let log: &dyn Log = &JetStream::connect(&nats.url()).unwrap();

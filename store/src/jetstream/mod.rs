@@ -218,7 +218,7 @@ impl Log for JetStream {
             return Ok(());
         }
         self.publish(&self.blob(id).1, bytes, PublishMessage::build())?;
-        old.map_or(Ok(()), |old| self.purge_blob(id, old.position))
+        old.map_or(Ok(()), |old| self.delete_blob(old.position))
     }
 
     fn stock(&self) -> Option<&dyn Stock> {

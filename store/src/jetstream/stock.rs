@@ -1,7 +1,7 @@
-//! Removes from JetStream.
+//! Removes from JetStream, one message at a time.
 //!
-//! A purge makes a 2.9 server's readers skip what they have not yet had, whatever its subject. So only
-//! blobs, which have no readers, go that way, and messages go one by one.
+//! A 2.9 server cannot be trusted to purge by subject: its readers skip what they have not yet had, and
+//! a replica that restarts loses other subjects' messages.
 
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::response::Response;
@@ -29,12 +29,17 @@ struct Deletion {
 }
 
 impl JetStream {
-    /// Up to that position.
-    pub(super) fn purge_blob(&self, id: &str, last: Position) -> Result<()> {
-        let (part, subject) = self.blob(id);
-        self.call(async {
-            Ok(part.purge().filter(subject).sequence(last.next().0).await.map(drop)?)
-        })
+    async fn delete(&self, stream: &str, Position(seq): Position) -> Result<(), async_nats::Error> {
+        let (subject, request) =
+            (format!("STREAM.MSG.DELETE.{stream}"), Deletion { seq, no_erase: true });
+        match self.context.request::<_, _, Response<DeleteStatus>>(subject, &request).await? {
+            Response::Err { error } if !GONE.contains(&error.error_code()) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn delete_blob(&self, position: Position) -> Result<()> {
+        self.call(self.delete(&streams::name(streams::BLOBS, 0), position))
     }
 
     fn size<'a>(&self, parts: impl IntoIterator<Item = &'a Part>) -> Result<u64> {
@@ -46,17 +51,7 @@ impl JetStream {
 impl Stock for JetStream {
     fn remove(&self, filter: Filter, before: Position) -> Result<()> {
         let stream = streams::name(filter.stream.name(), filter.shard_among(self.streams.shards));
-        let delete = async |Position(seq)| -> Result<(), async_nats::Error> {
-            let request = (format!("STREAM.MSG.DELETE.{stream}"), Deletion { seq, no_erase: true });
-            match self
-                .context
-                .request::<_, _, Response<DeleteStatus>>(request.0, &request.1)
-                .await?
-            {
-                Response::Err { error } if !GONE.contains(&error.error_code()) => Err(error.into()),
-                _ => Ok(()),
-            }
-        };
+        let delete = |position| self.delete(&stream, position);
         let mut reader = self.read(filter, Position::START)?;
         loop {
             let page =
@@ -90,6 +85,7 @@ impl Stock for JetStream {
     fn remove_blob(&self, id: &str, unused_since: Nanos) -> Result<Option<u64>> {
         let found = if crate::blob::is_id(id) { self.call(last(self.blob(id)))? } else { None };
         let Some(old) = found.filter(|entry| entry.stored < unused_since) else { return Ok(None) };
-        self.purge_blob(id, old.position).map(|()| Some(old.payload.len() as u64))
+        // A copy that rivals have left is then the last, and goes with the next sweep.
+        self.delete_blob(old.position).map(|()| Some(old.payload.len() as u64))
     }
 }
