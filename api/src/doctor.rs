@@ -27,7 +27,7 @@ pub fn diagnose(location: &Location) -> Diagnosis {
     let storage = [log(location), spool(location)];
     let ok = storage.iter().all(|check| check.ok);
     checks.extend(storage);
-    checks.extend(unread_events(location).filter(|_| ok));
+    checks.extend(ok.then(|| unread_events(location)).flatten());
     Diagnosis {
         tracking,
         ok,

@@ -8,7 +8,7 @@ use xjob_aggregator::watch::is_built_in;
 use xjob_expr::classad::Expression;
 use xjob_expr::is_metric_name;
 use xjob_schemas::{
-    BatchRequest, Demand, Indices, JobSubmitted, MILLISECOND, MOST_GPUS, Manner, Nanos, Part,
+    BatchRequest, DAY, Demand, Indices, JobSubmitted, MILLISECOND, MOST_GPUS, Manner, Nanos, Part,
     SECOND, ServiceLevel, Update, Wants,
 };
 
@@ -30,7 +30,6 @@ const MOST_FLAGS: usize = 100;
 const FLAG_BYTES: usize = 1024;
 const MOST_INPUTS: usize = 100;
 const INPUTS_BYTES: usize = 16 << 10;
-const DAY: Nanos = 86_400 * SECOND;
 const MOST_TAGS: usize = 64;
 const MOST_RANGES: usize = 1000;
 /// Of a command and its folder, as events show them.

@@ -44,9 +44,7 @@ impl Replica {
     }
 
     pub(crate) fn is_of(&self, head: &Head) -> bool {
-        self.cursor.identity == head.identity
-            && self.cursor.last <= head.last
-            && !self.cluster.is_void
+        self.cursor.identity == head.identity && self.cursor.last <= head.last
     }
 
     /// Starts again if the stream was made anew, or has lost events that matter.

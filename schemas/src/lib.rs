@@ -70,6 +70,7 @@ pub use values::Values;
 pub type Nanos = i64;
 
 pub const SECOND: Nanos = 1_000_000_000;
+pub const DAY: Nanos = 86_400 * SECOND;
 pub const MILLISECOND: Nanos = 1_000_000;
 
 pub fn seconds(nanos: Nanos) -> f64 {

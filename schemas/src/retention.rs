@@ -2,9 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Nanos, SECOND};
-
-const DAY: Nanos = 86_400 * SECOND;
+use crate::{DAY, Nanos, SECOND};
 
 /// `None` is no limit. Ages count from a job's last event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

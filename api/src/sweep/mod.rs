@@ -10,14 +10,14 @@ mod survey;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use xjob_node::{now, replay};
-use xjob_schemas::{Body, Filter, JobId, Message, Nanos, Retention, SECOND, Stream, Topic};
+use xjob_schemas::{Body, DAY, Filter, JobId, Message, Nanos, Retention, Stream, Topic};
 use xjob_store::{BLOB_REFRESH, Log, Position, Record, Stock};
 
 use crate::Service;
 use survey::{Ended, Survey};
 
 /// A job of `run` that has been silent so long counts as ended, though nobody has recorded that.
-const ABANDONED: Nanos = 30 * 86_400 * SECOND;
+const ABANDONED: Nanos = 30 * DAY;
 /// Whatever `spare` says, blobs and the managers' own messages stay so long, as they may be in use.
 const LEAST_GRACE: Nanos = 5 * BLOB_REFRESH;
 /// A blob that no job names may be part of a long upload, and stays this many times as long.

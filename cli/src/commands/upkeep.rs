@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use xjob_api::{Service, Swept};
 use xjob_node::local::{SWEEP_PERIOD, put_off_sweep};
-use xjob_schemas::{Nanos, Retention, SECOND, seconds};
+use xjob_schemas::{DAY, Nanos, Retention, seconds};
 use xjob_store::Location;
 
 use super::{print_json, select, service};
@@ -17,7 +17,6 @@ use crate::args::upkeep::{GcArgs, UpkeepCommands};
 use crate::text::{bytes, count, duration};
 
 const SHORTEST_PERIOD: Duration = Duration::from_secs(10);
-const DAY: Nanos = 86_400 * SECOND;
 
 pub(crate) fn run(command: UpkeepCommands, out: &mut dyn Write) -> Result<()> {
     // With no sweep beside it.
