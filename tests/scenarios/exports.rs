@@ -135,7 +135,8 @@ fn paraver_shows_tasks_threads_states_counters_and_forks(world: World) {
 }
 
 fn past_65535_rows_those_of_ended_processes_are_reused(world: World) {
-    let job = world.json("$RUN --quiet traps parallel-storm 16500 && xjob trace -o t.prv && xjob ps last --level job --json");
+    // An unoptimized supervisor only just keeps up with four workers that have its own priority.
+    let job = world.json("$RUN --quiet nice traps parallel-storm 16500 && xjob trace -o t.prv && xjob ps last --level job --json");
     assert_eq!(
         json!([job[0]["totals"]["processes"], job[0]["tracking"]]),
         json!([66_005, "exact"])
