@@ -9,12 +9,12 @@ import tempfile
 from collections.abc import Callable
 
 from dashboard import dashboard
-from history import history, restart
+from history import history, restart, restart_nats
 from interactive import interactive
 from jobs import array, nodes, submit
 from pilots import pilots
 from push import latency, push, rate, wakeups
-from samples import export, fleet, flow, size
+from samples import chain, export, fleet, flow, size
 from watching import build, busy, idle, memory, single, start, storm, storms
 
 from api import api, lists, subscribers
@@ -32,8 +32,8 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     for group in [
         (idle, busy, single, start, storm, storms, build, memory),
         (push, rate, latency, wakeups),
-        (size, flow, fleet, export),
-        (submit, array, nodes, history, restart),
+        (size, flow, chain, fleet, export),
+        (submit, array, nodes, history, restart, restart_nats),
         (schedule, interactive, pilots),
         (api, lists, subscribers, dashboard),
     ]

@@ -1,5 +1,6 @@
 """What samples take to store, to carry and to export. They are those of real jobs, replayed by `pipeline`."""
 
+import asyncio
 import json
 import os
 import shlex
@@ -9,8 +10,10 @@ import time
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-from harness import ROUNDS, SCALE, cpu_seconds, in_turns, nats_process, output, report, resident_mib, spread
+import nats
+from harness import ROUNDS, SCALE, cpu_seconds, in_turns, nats_process, nats_server, output, report, resident_mib, spread
 from history import id_number
 from watching import make, spinners
 
@@ -40,22 +43,58 @@ def stored_bytes(job: str) -> int:
         return int(before - copy.execute(used).fetchone()[0])
 
 
+async def streamed_bytes(url: str) -> int:
+    """As nats-server counts them: with each message's subject, time and checksum."""
+    connection = await nats.connect(url)
+    size = (await connection.jetstream().stream_info("XJOB_SAMPLES_0")).state.bytes
+    await connection.close()
+    return size
+
+
 def size() -> None:
     print(
-        "\nBytes for each sample: in its message; with checkpoints; with the records of processes; in the embedded log"
+        "\nBytes for each sample: in its message; with checkpoints; with the records of processes; "
+        "in the embedded log; and, of another run, in JetStream"
     )
-    for title, job in [
-        (f"{100 * SCALE:,} busy processes", recording(100 * SCALE)),
-        ("a million pushes a second", record(f"push-stream-c rate {2 * SCALE}")),
-        ("make -j2", record(make())),
-        (f"{10_000 * SCALE:,} forks", record(f"known storm {10_000 * SCALE} 0")),
-        ("one busy process", record("timeout --foreground 40 sh -c 'while :; do :; done'")),
+    for title, command in [
+        (f"{100 * SCALE:,} busy processes", f"timeout 40 {spinners(100 * SCALE)}"),
+        ("a million pushes a second", f"push-stream-c rate {2 * SCALE}"),
+        ("make -j2", make()),
+        (f"{10_000 * SCALE:,} forks", f"known storm {10_000 * SCALE} 0"),
+        ("one busy process", "timeout --foreground 40 sh -c 'while :; do :; done'"),
     ]:
+        job = record(command)
         found = pipeline(job, "size")
         rest = found["bytes"] - found["record_bytes"]
         parts = (rest - found["checkpoint_bytes"], rest, found["bytes"], stored_bytes(job))
-        figures = "".join(f"{part / found['samples']:8.2f}" for part in parts)
-        print(f"  {title:<26}{figures}   of {found['samples']:,} samples", flush=True)
+        figures = [part / found["samples"] for part in parts]
+        with nats_server() as url, patch.dict(os.environ, XJOB_URL=url):
+            samples = pipeline(record(command), "size")["samples"]
+            figures.append(asyncio.run(streamed_bytes(url)) / samples)
+        print(f"  {title:<26}{''.join(f'{it:8.2f}' for it in figures)}   of {found['samples']:,} samples", flush=True)
+
+
+def chain() -> None:
+    print(
+        "\nReal jobs through their collectors, their spools and JetStream, until `show` has folded them: "
+        "millions of samples a second; dropped by the job; messages lost"
+    )
+    pushers, busy = f"-- push-stream-c rate {10 * SCALE}", f"--interval 10ms -- timeout {10 * SCALE} {spinners(100)}"
+    for title, count, words in [
+        *((f"{count} x a million pushes a second", count, pushers) for count in (1, 5, 6, 8)),
+        ("2 x 100 busy processes, each 10 ms", 2, busy),
+    ]:
+        with nats_server() as url, patch.dict(os.environ, XJOB_URL=url):
+            script = "xjob run --quiet --leftover kill --name job$0 {} > dropped$0; xjob show job$0 --json > shown$0"
+            began = time.perf_counter()
+            jobs = [subprocess.Popen(["sh", "-c", script.format(words), str(job)]) for job in range(count)]
+            assert not any([job.wait() for job in jobs])
+            took = time.perf_counter() - began
+            shown = [json.loads(Path(f"shown{job}").read_text()) for job in range(count)]
+            samples = sum(pipeline(job["id"], "size")["samples"] for job in shown)
+        dropped = sum(int(Path(f"dropped{job}").read_text() or 0) for job in range(count))
+        lost = sum(job["lost_events"] for job in shown)
+        print(f"  {title:<36}{samples / took / 1e6:6.3f} {dropped:>10,} {lost:>6}", flush=True)
 
 
 def flow() -> None:
