@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use xjob_schemas::{Cluster, Dialect};
+use xjob_schemas::Cluster;
 
 use crate::format::{Format, matches};
 use crate::request::{RANK, plain};
@@ -57,10 +57,6 @@ impl Driver {
 
     pub fn parse(source: &str) -> Result<Self, String> {
         Format::parse(source).map(Self)
-    }
-
-    pub fn dialect(&self) -> Option<Dialect> {
-        self.0.dialect
     }
 
     /// The variable that has a task's rank, from 0. None if it cannot start gangs.

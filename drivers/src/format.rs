@@ -65,6 +65,7 @@ pub(crate) struct Gang {
 pub(crate) struct Flags {
     pub allow: Option<Pattern>,
     pub deny: Option<Pattern>,
+    pub whole_nodes: Option<Pattern>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -107,6 +107,7 @@ impl Request {
             ("node_gpus", gpus.map(|each| each * node_tasks)),
             ("seconds", seconds),
             ("minutes", seconds.map(|seconds| seconds.div_ceil(60))),
+            ("least_minutes", seconds.map(|seconds| (seconds.div_ceil(60) - 1).max(1))),
         ];
         let words = [
             ("tag", Some(self.tag.clone())),
@@ -118,6 +119,8 @@ impl Request {
             ("queue", self.queue.clone()),
             ("account", self.account.clone()),
             ("if_parallel", (tasks > 1).then(String::new)),
+            ("if_by_node", None),
+            ("if_by_cpu", Some(String::new())),
             ("flags", None),
         ];
         let numbers = numbers.map(|(name, number)| (name, number.map(|it| it.to_string())));
@@ -153,6 +156,12 @@ impl Request {
             }
         }
         let mut values = self.values();
+        // A job can get more CPUs than it asks for, and memory for each of them would be too much.
+        // But several tasks that have theirs by the node cannot be started one beside another.
+        let is_whole = flags.iter().any(|flag| matches(format.flags.whole_nodes.as_ref(), flag));
+        if self.task_count() == 1 || is_whole && self.nodes.or(self.tasks_per_node).is_some() {
+            values.extend([("if_by_node", vec![String::new()]), ("if_by_cpu", Vec::new())]);
+        }
         values.insert("flags", flags);
         Ok(values)
     }

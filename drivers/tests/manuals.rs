@@ -152,6 +152,12 @@ fn slurm_with_accounting() {
     let late = "sbatch: error: Socket timed out on send/recv operation";
     let answer = case.0.submit(&fails("", late), &request(1, &[]));
     assert_eq!(answer, Err(Failure::Unknown(late.into())));
+    for limit in
+        ["QOSMaxSubmitJobPerUserLimit", "AssocGrpSubmitJobsLimit", "MaxSubmitJobsPerAccount"]
+    {
+        let answer = case.0.submit(&fails("", limit), &request(1, &[]));
+        assert_eq!(answer, Err(Failure::Outage(limit.into())));
+    }
 }
 
 fn qstat(state: &str, more: &str) -> String {

@@ -9,14 +9,14 @@ use crate::Spec;
 
 pub const FILE_BYTES: usize = 4 << 20;
 /// That one file may stand for.
-pub const MOST_JOBS: usize = 100_000;
+pub(crate) const MOST_JOBS: usize = 100_000;
 /// Of all the jobs of one file.
 const EXPANDED_BYTES: usize = 256 << 20;
 pub(crate) const MOST_WARNINGS: usize = 100;
 /// Of what a message quotes from a file.
 const QUOTED_CHARACTERS: usize = 60;
 
-pub struct Source<'a> {
+pub(crate) struct Source<'a> {
     /// The file's, without its folder.
     pub name: &'a str,
     /// With no byte-order mark, and LF for each line end.
@@ -35,7 +35,7 @@ pub struct Remark {
 
 impl Source<'_> {
     /// About what stands at that byte.
-    pub fn remark(&self, offset: usize, text: impl Into<String>) -> Remark {
+    pub(crate) fn remark(&self, offset: usize, text: impl Into<String>) -> Remark {
         Remark::after(&self.text[..self.text.floor_char_boundary(offset)], text)
     }
 }

@@ -12,5 +12,6 @@ pub mod template;
 
 pub use batch::plain_script;
 pub use detect::{Language, read, write};
-pub use document::{Document, FILE_BYTES, MOST_JOBS, Remark, Source};
+pub use document::{Document, FILE_BYTES, Remark};
+use document::{MOST_JOBS, Source};
 pub use spec::*;

@@ -109,7 +109,7 @@ impl Slurm {
              SlurmctldPidFile={at}/controller.pid\nSlurmdPidFile={at}/%n.pid\n\
              ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\nMailProg=/bin/true\n\
              SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nReturnToService=2\nKillWait=10\n\
-             SlurmdParameters=config_overrides\nSchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=2\n\
+             SlurmdParameters=config_overrides\nSchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=2,bf_interval=2\n\
              NodeName=DEFAULT CPUs=4 RealMemory=4000\n\
              NodeName=n1 NodeAddr=127.0.0.1 Port={n1}\nNodeName=n2 NodeAddr=127.0.0.1 Port={n2}\n\
              PartitionName=main Nodes=n1,n2 Default=YES\nPartitionName=other Nodes=n2\n{settings}\n"

@@ -251,9 +251,10 @@ fn job(source: &Source, dialect: Dialect) -> Result<(Spec, Warnings), Slip> {
         slurm::read(&of_slurm, &mut draft)?;
     }
     let Draft { mut spec, shape, gpu_model, mut warnings, .. } = draft;
+    let gpus = shape.gpus;
     let merged = shape.apply(&mut spec, &mut |at, what| warnings.add(at, what))?;
     if dialect == Dialect::Slurm {
-        slurm::refine(&mut spec, merged, gpu_model);
+        slurm::refine(&mut spec, merged, gpus, gpu_model);
     }
     spec.command = command(source.text, &shell);
     foreign::warn(source.text, &mut warnings);

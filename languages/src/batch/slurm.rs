@@ -10,10 +10,10 @@ use crate::document::quoted;
 
 /// Each has any letter after a comma, and ends in `=` if it takes a value or `?` if it may.
 const OPTIONS: &str = "--account,A= --acctg-freq= --array,a= --batch= --bb= --bbf= --begin,b= \
-    --chdir,D= --cluster-constraint= --clusters,M= --comment= --constraint,C= --container= \
+    --chdir,D= --cluster= --cluster-constraint= --clusters,M= --comment= --constraint,C= --container= \
     --contiguous --core-spec,S= --cores-per-socket= --cpu-freq= --cpus-per-gpu= --cpus-per-task,c= \
     --deadline= --delay-boot= --dependency,d= --distribution,m= --error,e= --exclude,x= \
-    --exclusive? --export= --export-file= --extra-node-info,B= --get-user-env? --gid= --gpu-bind= \
+    --exclusive? --export= --export-file= --extra= --extra-node-info,B= --get-user-env? --gid= --gpu-bind= \
     --gpu-freq= --gpus,G= --gpus-per-node= --gpus-per-socket= --gpus-per-task= --gres= \
     --gres-flags= --help,h --hint= --hold,H --ignore-pbs --input,i= --job-name,J= \
     --kill-on-invalid-dep= --licenses,L= --mail-type= --mail-user= --mcs-label= --mem= --mem-bind= \
@@ -21,10 +21,12 @@ const OPTIONS: &str = "--account,A= --acctg-freq= --array,a= --batch= --bb= --bb
     --nodefile,F= --nodelist,w= --nodes,N= --ntasks,n= --ntasks-per-core= --ntasks-per-gpu= \
     --ntasks-per-node= --ntasks-per-socket= --open-mode= --output,o= --overcommit,O \
     --oversubscribe,s --parsable --partition,p= --power= --prefer= --priority= --profile= \
-    --propagate? --qos,q= --quiet,Q --reboot --requeue --reservation= --signal= \
+    --propagate? --qos,q= --quiet,Q --reboot --requeue? --reservation= --signal= \
     --sockets-per-node= --spread-job --switches= --tasks-per-node= --test-only --thread-spec= \
     --threads-per-core= --time,t= --time-min= --tmp= --uid= --usage --use-min-nodes --verbose,v \
     --version,V --wait,W --wait-all-nodes= --wckey= --workdir= --wrap=";
+
+const ONE_MODEL: &str = "GPUs of one model";
 
 struct Known {
     name: &'static str,
@@ -77,6 +79,18 @@ pub(super) fn read(flags: &[Flag], draft: &mut Draft) -> Result<(), Slip> {
         }
     }
     let last = |name| flags.iter().rfind(|flag| flag.name == name);
+    if let Some(flag) = last("--ntasks-per-gpu") {
+        match draft.shape.gpus {
+            Some((gpus, Per::Job)) => draft.shape.tasks = Some(gpus * flag.count()?),
+            Some((gpus, Per::Node)) => draft.shape.tasks_per_node = Some(gpus * flag.count()?),
+            _ => {
+                return Err((
+                    flag.at,
+                    "--ntasks-per-gpu needs --gpus, --gpus-per-node or --gres".into(),
+                ));
+            }
+        }
+    }
     let mut path = |name| last(name).map(|flag| pattern(flag, draft));
     let [stdin, stdout, stderr] = ["--input", "--output", "--error"].map(&mut path);
     let spec = &mut draft.spec;
@@ -98,11 +112,16 @@ fn allocate(flag: &Flag, draft: &mut Draft) -> Result<bool, Slip> {
     };
     match &*flag.name {
         "--nodes" => {
-            let (least, most) = flag.value.split_once('-').unwrap_or((&flag.value, &flag.value));
+            // Each item is a number or a range, which may have a step.
+            let least = |item: &str| {
+                let range = item.split(':').next()?;
+                let (least, most) = range.split_once('-').unwrap_or((range, range));
+                count(least).filter(|&least| count(most) >= Some(least))
+            };
             let wrong = || flag.expected("a number of nodes, or MIN-MAX");
-            draft.shape.nodes =
-                Some(count(least).filter(|&n| count(most) >= Some(n)).ok_or_else(wrong)?);
-            if least != most {
+            let nodes = flag.value.split(',').map(least).min().flatten().ok_or_else(wrong)?;
+            draft.shape.nodes = Some(nodes);
+            if flag.value.split(['-', ',']).any(|number| count(number) != Some(nodes)) {
                 draft.warn(flag, "gets the least of its range");
             }
         }
@@ -122,12 +141,15 @@ fn allocate(flag: &Flag, draft: &mut Draft) -> Result<bool, Slip> {
         }
         "--gpus" | "--gpus-per-node" | "--gpus-per-task" => gpus(flag, &flag.value, per, draft)?,
         "--gres" => {
-            let mut others = Vec::new();
+            let (mut others, mut has_gpus) = (Vec::new(), false);
             for item in items(&flag.value).iter().filter(|item| !item.eq_ignore_ascii_case("none"))
             {
                 let item = item.trim_start_matches("gres/").trim_start_matches("gres:");
                 match item.split_once(':').unwrap_or((item, "1")) {
                     (name, rest) if name.eq_ignore_ascii_case("gpu") => {
+                        if std::mem::replace(&mut has_gpus, true) {
+                            return Err(flag.expected(ONE_MODEL));
+                        }
                         gpus(flag, rest, per, draft)?
                     }
                     _ => others.push(item.to_owned()),
@@ -146,6 +168,9 @@ fn allocate(flag: &Flag, draft: &mut Draft) -> Result<bool, Slip> {
 
 /// `2`, `a100:2` or `a100`.
 fn gpus(flag: &Flag, text: &str, per: Per, draft: &mut Draft) -> Result<(), Slip> {
+    if text.contains(',') {
+        return Err(flag.expected(ONE_MODEL));
+    }
     let is_model = flag.name == "--gres" && text.contains(char::is_alphabetic);
     let (model, number) =
         text.rsplit_once(':').unwrap_or(if is_model { (text, "1") } else { ("", text) });
@@ -184,10 +209,11 @@ fn take(flag: &Flag, draft: &mut Draft) -> Result<(), Slip> {
             spec.hold = Some(true);
             draft.warn(flag, "holds the job; --dry-run submits nothing");
         }
-        "--input" | "--output" | "--error" | "--signal" | "--ignore-pbs" => {}
+        "--input" | "--output" | "--error" | "--signal" | "--ignore-pbs" | "--ntasks-per-gpu" => {}
         "--open-mode" if flag.value.eq_ignore_ascii_case("truncate") => {}
-        "--clusters" | "--export-file" | "--gid" | "--help" | "--open-mode" | "--parsable"
-        | "--quiet" | "--uid" | "--usage" | "--verbose" | "--version" | "--wait" | "--wrap" => {
+        "--cluster" | "--clusters" | "--export-file" | "--gid" | "--help" | "--open-mode"
+        | "--parsable" | "--quiet" | "--uid" | "--usage" | "--verbose" | "--version" | "--wait"
+        | "--wrap" => {
             draft.warn(flag, "is not honoured");
         }
         name if KNOWN.iter().any(|known| known.name == name) => pass_on(flag, draft),
@@ -280,7 +306,13 @@ fn signal(flag: &Flag, draft: &mut Draft) -> Result<(), Slip> {
 }
 
 /// What a real Slurm needs beyond the units. `tasks` and their CPUs are given if a unit is several.
-pub(super) fn refine(spec: &mut Spec, tasks: Option<(u64, u64)>, gpu_model: Option<String>) {
+/// `asked` are the GPUs as the script has them.
+pub(super) fn refine(
+    spec: &mut Spec,
+    tasks: Option<(u64, u64)>,
+    asked: Option<(u64, Per)>,
+    gpu_model: Option<String>,
+) {
     let mut flags = Vec::new();
     if let Some((tasks, each)) = tasks {
         let cpus = (u64::from(spec.cpus.unwrap_or(1)) / each).max(1);
@@ -291,11 +323,19 @@ pub(super) fn refine(spec: &mut Spec, tasks: Option<(u64, u64)>, gpu_model: Opti
         flags.extend(counts.map(|(name, n)| format!("--{name}={n}")));
     }
     let model = gpu_model.map(|model| model + ":").unwrap_or_default();
-    match spec.gpus {
-        Some(gpus) if tasks.is_some() => {
-            flags.extend(["--gpus-per-task=0".into(), format!("--gpus-per-node={model}{gpus}")]);
+    // GPUs that are asked for by the task are hidden from the other tasks.
+    let shared = match (asked, spec.gpus) {
+        (_, Some(gpus)) if tasks.is_some() => Some(format!("--gpus-per-node={model}{gpus}")),
+        _ if spec.ranks.is_none() => None,
+        (Some((gpus, Per::Node)), _) => Some(format!("--gpus-per-node={model}{gpus}")),
+        (Some((gpus, Per::Job)), _) => Some(format!("--gpus={model}{gpus}")),
+        _ => None,
+    };
+    match (shared, spec.gpus) {
+        (Some(shared), _) => flags.extend(["--gpus-per-task=0".into(), shared]),
+        (None, Some(gpus)) if !model.is_empty() => {
+            flags.push(format!("--gpus-per-task={model}{gpus}"))
         }
-        Some(gpus) if !model.is_empty() => flags.push(format!("--gpus-per-task={model}{gpus}")),
         _ => {}
     }
     flags.into_iter().for_each(|flag| spec.batch_flags.get_or_insert_default().push(flag));

@@ -1,7 +1,7 @@
 //! One job's ad in, a spec out.
 
 use xjob_expr::classad::Value;
-use xjob_schemas::Mpi;
+use xjob_schemas::{MOST_PARTS, Mpi};
 
 use super::command::{Environment, Program, last_part, line};
 use super::scope::Scope;
@@ -10,7 +10,6 @@ use crate::batch::{Per, Shape, Slip};
 use crate::document::quoted;
 use crate::{PartSpec, Spec, Transfer};
 
-const MOST_PARTS: usize = 16;
 const MOST_RANKS: u64 = 1000;
 
 fn some<T>(items: Vec<T>) -> Option<Vec<T>> {

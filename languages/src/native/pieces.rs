@@ -2,12 +2,11 @@
 
 use serde_json::{Value, json};
 use toml::de::DeTable;
+use xjob_schemas::MOST_PARTS;
 
 use super::keys::{self, JOB, Key, Kind, LEVEL};
 use super::values::{Fields, several};
 use crate::{Remark, Spec};
-
-const MOST_PARTS: usize = 16;
 
 pub(super) struct Place {
     key: &'static Key,

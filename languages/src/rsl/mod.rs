@@ -11,8 +11,8 @@ use crate::document::Warnings;
 use crate::{Document, PartSpec, Remark, Source, Spec};
 use expand::Request;
 use syntax::Parser;
+use xjob_schemas::MOST_PARTS;
 
-const MOST_PARTS: usize = 16;
 const MOST_REQUESTS: usize = 10_000;
 const MOST_RELATIONS: usize = 100_000;
 

@@ -50,13 +50,13 @@ pub struct Parameter {
     #[serde(default, deserialize_with = "each_as_text")]
     pub choices: Vec<String>,
     /// A regular expression that all of a text must match.
-    pub pattern: Option<String>,
+    pub(crate) pattern: Option<String>,
     #[serde(default)]
-    pub multiline: bool,
+    pub(crate) multiline: bool,
     /// What a boolean stands for when it is true. It then has no value when it is false.
-    pub flag: Option<String>,
+    pub(crate) flag: Option<String>,
     /// What a file is called in the job's folder.
-    pub file_name: Option<String>,
+    pub(crate) file_name: Option<String>,
 }
 
 /// It is read as if it were typed.

@@ -8,7 +8,7 @@ const PICTURE_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Picture {
-    pub caption: Option<String>,
+    pub(crate) caption: Option<String>,
     /// A `data:` URL of a PNG, JPEG, GIF or WebP image.
     pub url: String,
 }

@@ -104,6 +104,25 @@ fn an_allocation_is_shared_out_among_units() {
 }
 
 #[test]
+fn tasks_that_share_gpus_still_do_on_slurm() {
+    let flags = |shared| json!({"ranks": 4, "batch_flags": ["--gpus-per-task=0", shared]});
+    check("#SBATCH --ntasks-per-node=4 --gres=gpu:4", flags("--gpus-per-node=4"), &[]);
+    check("#SBATCH -n4 -G4", flags("--gpus=4"), &[]);
+    check("#SBATCH -n4 --gpus-per-task=1", json!({"batch_flags": null}), &[]);
+    check("#SBATCH -G2 --ntasks-per-gpu=2", json!({"cpus": 4, "gpus": 2}), &["as one unit"]);
+}
+
+#[test]
+fn the_options_of_later_slurms_are_known() {
+    check("#SBATCH --extra=a=1", json!({"batch_flags": ["--extra=a=1"]}), &["only on a Slurm"]);
+    check("#SBATCH --cluster=b", json!({"batch_flags": null}), &["is not honoured"]);
+    check("#SBATCH --requeue=expedite", json!({"retries": 1}), &["one retry"]);
+    for sizes in ["3-15:4", "9,3,5"] {
+        check(&format!("#SBATCH -N {sizes}"), json!({"nodes": 3}), &["the least"]);
+    }
+}
+
+#[test]
 fn arrays_name_their_outputs_as_their_system_does() {
     let fields = json!({"array": "0,6-15:4", "concurrency": 2, "stderr": "slurm-{job}_{task}.out"});
     check("#SBATCH --array=0,6-15:4%2", fields, &[]);
@@ -230,6 +249,10 @@ fn errors_name_the_cause_and_the_place() {
         ("#SBATCH -J", "--job-name needs a value"),
         ("#SBATCH --mem=1G --mem-per-cpu=1G", "exclude each other"),
         ("#SBATCH -a 0-1000000", "at most 1,000,000 tasks"),
+        ("#SBATCH --gres=gpu:a:1,gpu:b:2", "GPUs of one model"),
+        ("#SBATCH --gpus-per-node=a:3,b:1", "GPUs of one model"),
+        ("#SBATCH --ntasks-per-gpu=2", "needs --gpus"),
+        ("#SBATCH -N 1,3-2", "a number of nodes"),
         ("#SBATCH -a 9-1", "numbers such as"),
         ("#SBATCH -a 1-2 -N2", "only one node"),
         ("#SBATCH -N 1001", "at most 1,000 nodes"),

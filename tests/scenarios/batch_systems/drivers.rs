@@ -198,7 +198,7 @@ fn slurm_takes_what_is_asked_and_keeps_what_is_ours() {
     let ticket = login.submit(&held);
     login.until(&ticket, State::Held);
     let shown = slurm.sh(&format!("squeue -hj {} -o '%P %a %c %m %l %k %u'", ticket.id)).ok().out;
-    assert_eq!(shown, "other physics 2 50M 2:00 two words nobody\n");
+    assert_eq!(shown, "other physics 2 100M 2:00 two words nobody\n");
 
     let with = |words: &[&str]| Request { flags: flags(words), ..held.clone() };
     for flag in

@@ -17,6 +17,21 @@ fn flags(driver: &str, env: BTreeMap<String, String>) -> String {
 }
 
 #[test]
+fn slurm_takes_all_of_a_partitions_time_and_a_whole_node_with_its_memory() {
+    let Some(slurm) = Slurm::with("PartitionName=short Nodes=n1,n2 MaxTime=5") else { return };
+    let site = site(World::new(Log::Embedded));
+    let hpc = Hpc::add(&site, &flags("slurm", slurm.env()));
+    for shape in ["", "-N1 -n2"] {
+        let script = format!(
+            "#!/bin/sh\n#SBATCH -o said -p short -t5 --exclusive --mem=3000 {shape}\nsqueue -hj $SLURM_JOB_ID -o '%l %C %m'\n"
+        );
+        std::fs::write(hpc.path("fit.sh"), script).unwrap();
+        assert_eq!(hpc.ending(&hpc.send("fit.sh"))[0], "done");
+        assert_eq!(hpc.read("said"), "5:00 4 3000M\n");
+    }
+}
+
+#[test]
 fn slurm_gives_what_is_asked_and_refuses_in_its_own_words() {
     let Some(slurm) = Slurm::start() else { return };
     let site = site(World::new(Log::Embedded));
