@@ -111,13 +111,15 @@ fn lineage(memberships: &ProcessCGroups, mounts: &MountInfos, controller: &str) 
         }
     };
     let folders = |mount: &MountInfo| {
-        let inside = Path::new(&group.pathname).strip_prefix(&mount.root).ok()?;
+        // systemd's names have backslashes, which only the list of mounts escapes.
+        let root = mount.root.replace(r"\040", " ").replace(r"\134", r"\");
+        let inside = Path::new(&group.pathname).strip_prefix(root).ok()?;
         Some(inside.ancestors().map(|ancestor| mount.mount_point.join(ancestor)).collect())
     };
     mounts.iter().filter(serves).find_map(folders).unwrap_or_default()
 }
 
-fn number(folder: &Path, file: &str, key: &str) -> Option<i64> {
+pub(crate) fn number(folder: &Path, file: &str, key: &str) -> Option<i64> {
     field(&fs::read(folder.join(file)).ok()?, key)
 }
 
@@ -169,8 +171,8 @@ mod tests {
         write("job/step/cpu.max", "max 100000\n");
         write("job/cpu.stat", "nr_throttled 1\nthrottled_usec 10\n");
         let mounts =
-            format!("30 20 0:26 /outer {} rw - cgroup2 cgroup2 rw\n", root.path().display());
-        let cgroup = Cgroup::from_lists("0::/outer/job/step\n", &mounts);
+            format!("30 20 0:26 /a\\134x2db {} rw - cgroup2 cgroup2 rw\n", root.path().display());
+        let cgroup = Cgroup::from_lists("0::/a\\x2db/job/step\n", &mounts);
         assert_eq!((cgroup.memory_limit_bytes, cgroup.cpu_limit_cores), (Some(1 << 20), Some(0.5)));
         write("job/step/memory.events", "oom 4\noom_kill 3\n");
         write("job/cpu.stat", "throttled_usec 17\n");

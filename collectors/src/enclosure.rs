@@ -7,10 +7,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::Pid;
-use crate::cgroup::{oom_kills, own_memory_cgroup};
+use crate::cgroup::{number, oom_kills, own_memory_cgroup};
 
 /// systemd starts a service in it when given `DelegateSubgroup=xjob-agent`.
 const LEAF: &str = "xjob-agent";
+
+/// A cgroup is full if this much more does not fit.
+const LARGEST_CHARGE: i64 = 2 << 20;
 
 pub struct Enclosure(PathBuf);
 
@@ -50,13 +53,30 @@ impl Enclosure {
         folder(name).map(Self)
     }
 
+    /// For its own limit. The kernel also counts kills for an ancestor's, and for the machine's.
     pub fn has_killed(&self) -> bool {
-        oom_kills(&self.0) > Some(0)
+        let read = |file, key| number(&self.0, file, key);
+        match read("memory.events", "oom ") {
+            Some(times_full) => times_full > 0 && oom_kills(&self.0) > Some(0),
+            // Version 1 counts a kill only in the victim's own cgroup.
+            None => {
+                read("memory.max_usage_in_bytes", "").map(|peak| peak + LARGEST_CHARGE)
+                    >= read("memory.limit_in_bytes", "")
+                    && subtree(&self.0).iter().any(|folder| oom_kills(folder) > Some(0))
+            }
+        }
     }
+}
+
+/// With the cgroups that the job has made below it, each before its parent.
+fn subtree(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    below.flat_map(|entry| subtree(&entry.path())).chain([folder.to_owned()]).collect()
 }
 
 impl Drop for Enclosure {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
+        subtree(&self.0).iter().for_each(|folder| _ = fs::remove_dir(folder));
     }
 }

@@ -27,7 +27,7 @@ mod wait;
 
 pub use cgroup::Cgroup;
 pub use clock::{Clock, process_start};
-pub use collector::{Collector, Notice, TASK_SUPERVISOR};
+pub use collector::{Collector, Notice, TASK_SUPERVISOR, pidfd};
 pub use enclosure::Enclosure;
 pub use gpu::{Card as GpuCard, cards as gpu_cards};
 pub use node::{pressure as node_pressure, total_memory as node_memory};

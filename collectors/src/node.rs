@@ -81,7 +81,11 @@ fn disk(line: &str) -> Option<[i64; 7]> {
     static IS_HARDWARE: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
     let (name, rest) = line.trim_start_matches(|c: char| !c.is_alphabetic()).split_once(' ')?;
     let counts = numbers::<7>(rest).filter(|counts| counts[0] + counts[4] > 0)?;
-    let look = || Path::new("/sys/block").join(name).join("device").exists();
+    let look = || {
+        // NVMe lists a disk once for each path to it, and once as a whole.
+        let device = Path::new("/sys/block").join(name).join("device").canonicalize();
+        device.is_ok_and(|device| !device.iter().any(|part| part == "nvme-subsystem"))
+    };
     let mut known = IS_HARDWARE.lock().unwrap_or_else(PoisonError::into_inner);
     known.entry(name.into()).or_insert_with(look).then_some(counts)
 }

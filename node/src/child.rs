@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::PipeWriter;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 
@@ -97,11 +97,7 @@ impl Child {
             .unwrap_or(&words)
             .split(|&byte| byte == 0)
             .map(|word| OsStr::from_bytes(word).into());
-        // SAFETY: pidfd_open takes no pointer, and gives a descriptor that has no other owner.
-        let watch = unsafe {
-            let fd = libc::syscall(libc::SYS_pidfd_open, pid, 0);
-            (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))
-        };
+        let watch = xjob_collectors::pidfd(pid).ok();
         Ok((
             Self {
                 pid: Pid::from_raw(pid as i32),

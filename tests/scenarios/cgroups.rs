@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::world::{Log, MIB, World, assert_within, skip};
+use crate::world::{Log, MIB, World, assert_within, skip, wait_for};
 
 pub(crate) struct Cgroup {
     folder: PathBuf,
@@ -104,4 +104,32 @@ fn a_cpu_limit_and_its_throttling_are_reported() {
     assert_eq!(job["units"][0]["cgroup"]["cpu_limit_cores"], 0.2);
     assert_within(&job["units"][0]["cgroup"]["throttled_s"], 0.1..);
     assert_within(&job["totals"]["cpu_wait_s"], 0.1..);
+}
+
+#[test]
+fn a_unit_is_ended_for_its_own_limit_and_not_for_an_ancestors() {
+    let outer = Cgroup::new("memory", "memory.max").filter(|cgroup| cgroup.version_1);
+    let Some(outer) = outer.or_else(|| skip("it needs a memory cgroup of version 1")) else {
+        return;
+    };
+    outer.write("memory.swappiness", 0);
+    let world = World::new(Log::Embedded);
+    let submit = |flags: &str, script: &str| {
+        world.sh(&format!(
+            "{}; timeout 90 xjob submit --wait {flags} -- sh -c '{script}; sleep 1'",
+            outer.enter()
+        ));
+        world.last()["reason"].clone()
+    };
+    let lower = format!("echo 400M > {}/memory.limit_in_bytes", outer.folder.display());
+    assert_eq!(submit("--mem 1G", &format!("{lower} && known spike 600")), json!(null));
+    assert_eq!(world.last()["units"][0]["cgroup"]["oom_kills"], 1);
+    let below = format!(
+        "set -- {}/xjob-$XJOB_JOB-0; mkdir $1/a && echo $$ > $1/a/cgroup.procs",
+        outer.folder.display()
+    );
+    assert_eq!(submit("--mem 50M", &format!("{below} && known spike 100")), "oom");
+    let is_left = || fs::read_to_string(outer.folder.join("cgroup.procs")).unwrap().is_empty();
+    wait_for("the manager and the agent to leave", || is_left().then_some(()));
+    assert!(fs::read_dir(&outer.folder).unwrap().all(|entry| !entry.unwrap().path().is_dir()));
 }

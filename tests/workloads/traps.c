@@ -70,10 +70,11 @@ int main(int argc, char **argv) {
         struct perf_event_attr dummy = {.type = PERF_TYPE_SOFTWARE, .size = sizeof dummy, .config = PERF_COUNT_SW_DUMMY, .exclude_kernel = 1};
         return syscall(SYS_perf_event_open, &dummy, 0, -1, -1, 0) < 0;
     } else if (!strcmp(mode, "deny-perf")) {
-        /* Runs a command without the two calls of ours that Docker's default filter refuses. */
+        /* Runs a command without the calls of ours that Docker's default filter refuses, or once did. */
         struct sock_filter rules[] = {
             BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 2, 0),
+            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 3, 0),
+            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_pidfd_open, 2, 0),
             BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_kcmp, 1, 0),
             BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
             BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),

@@ -2,17 +2,19 @@
 
 mod children;
 mod lookup;
+mod signals;
 mod totals;
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::unistd::{getpgid, getpgrp};
 use xjob_schemas::{
     Exit, Leftover, MILLISECOND, Nanos, ProcessRecord, Readings, TaskId, Tracking, Values,
 };
+
+pub use signals::pidfd;
 
 use crate::change::Change;
 use crate::clock::process_cpu;
@@ -362,55 +364,5 @@ impl Collector {
             .filter(running)
             .map(|process| Leftover { pid: process.record.pid, name: process.record.name.clone() })
             .collect()
-    }
-
-    /// Signals each process of the last sample. `group_has_it` leaves out those in this process's group.
-    pub fn signal_all(&self, signal: i32, group_has_it: bool) {
-        let in_group = |process: &Process| {
-            getpgid(Some(nix::unistd::Pid::from_raw(process.record.pid as i32))) == Ok(getpgrp())
-        };
-        // Its tasks have the signal from their own supervisors.
-        let is_spared = |process: &Process| {
-            follows_tasks(&process.record) == Some(true)
-                && ![libc::SIGKILL, libc::SIGSTOP, libc::SIGCONT].contains(&signal)
-        };
-        self.tree
-            .processes
-            .alive()
-            .into_iter()
-            .filter(|process| !(group_has_it && in_group(process) || is_spared(process)))
-            .for_each(|process| self.signal(process, signal));
-    }
-
-    pub fn signal_first(&self, signal: i32) {
-        match self.root {
-            // SAFETY: kill takes no pointer. The child is not reaped, so its pid is its own.
-            Some(child) => _ = unsafe { libc::kill(child as i32, signal) },
-            None => self.signal_process(ROOT, signal),
-        }
-    }
-
-    pub fn signal_process(&self, id: TaskId, signal: i32) {
-        if let Some(process) = self.tree.processes.get(id).filter(|process| process.is_alive()) {
-            self.signal(process, signal);
-        }
-    }
-
-    /// Never reaches another process that has been given the same pid.
-    fn signal(&self, process: &Process, signal: i32) {
-        let pid = process.record.pid;
-        // SAFETY: pidfd_open takes no pointer, and the descriptor has no other owner.
-        let pidfd = unsafe {
-            let fd = libc::syscall(libc::SYS_pidfd_open, pid, 0);
-            (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))
-        };
-        if let Some(pidfd) = pidfd
-            && self.sampler.proc.stat(pid).map(|stat| stat.starttime) == process.watch.start_ticks
-        {
-            // SAFETY: a null siginfo asks for the one that kill would send.
-            unsafe {
-                libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, 0_usize, 0)
-            };
-        }
     }
 }

@@ -132,9 +132,11 @@ fn parse(body: &[u8]) -> Option<(Pid, Report)> {
     let value = |(offset, metric, factor)| {
         Some((metric, (u64_at(stats, offset)? as i64).saturating_mul(factor)))
     };
+    // A kernel without delay accounting leaves the scheduler's two figures at zero.
+    let fields = &FIELDS[if value(FIELDS[1])?.1 == 0 { 2 } else { 0 }..];
     let last = LastWords {
         name: change::name(stats.get(NAME)?),
-        values: FIELDS.into_iter().filter_map(value).collect(),
+        values: fields.iter().copied().filter_map(value).collect(),
     };
     Some((u32_at(stats, TID)?, (Exit::from_wait_status(u32_at(stats, STATUS)? as i32), last)))
 }
