@@ -17,7 +17,7 @@ pub mod watch;
 pub use directory::Directory;
 pub use job::{Ending, JobState, Retired, RuleState, SNAPSHOT_VERSION, UnitState};
 pub use params::Params;
-pub use plan::{Gang, MOST_RANKS, Placed, Plan};
+pub use plan::{Gang, Placed, Plan};
 pub use scripts::*;
 pub use sequence::Sequence;
 pub use status::{Reason, State, Status};

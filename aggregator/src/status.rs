@@ -1,14 +1,14 @@
 //! Derives how a job stands from its units, and from its plan if it was submitted.
 
 use serde::{Deserialize, Serialize};
-use xjob_schemas::{Exit, Limit, Nanos, Obstacle, SECOND, UnitEnded};
+use xjob_schemas::{DAY, Exit, Limit, Nanos, Obstacle, SECOND, UnitEnded};
 
 use crate::{Ending, JobState, Plan, UnitState};
 
 /// Ranks start together, so one that has not come this long after the others ended never will.
 const RANK_PATIENCE: Nanos = 30 * SECOND;
 /// Other units may come one after another, but a job cannot hold its key for ever.
-const UNIT_PATIENCE: Nanos = 24 * 3600 * SECOND;
+const UNIT_PATIENCE: Nanos = DAY;
 const SIGKILL_STATUS: i32 = 128 + 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]

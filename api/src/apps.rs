@@ -12,8 +12,8 @@ use serde_json::json;
 use xjob_aggregator::Directory;
 use xjob_languages::template::{Action, Parameter, Picture, Template, Values, is_name};
 use xjob_languages::{Document, Spec};
-use xjob_node::{Outage, Roster, now};
-use xjob_schemas::{ANY_CLUSTER, Body, DirectoryChange, JobId, Message};
+use xjob_node::{Outage, Roster};
+use xjob_schemas::{ANY_CLUSTER, Body, DirectoryChange, JobId};
 use xjob_store::{Error, Record};
 
 use crate::Service;
@@ -46,7 +46,7 @@ pub struct AppView {
     #[serde(flatten)]
     pub about: AppSummary,
     pub help: Option<String>,
-    pub pictures: Vec<Picture>,
+    pub(crate) pictures: Vec<Picture>,
     pub parameters: Vec<Parameter>,
     /// The values for xjob's own nodes.
     pub site: Values,
@@ -65,7 +65,7 @@ pub struct AppFile {
 
 /// What a cluster gives an application.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct AppSite {
+pub(crate) struct AppSite {
     pub values: Values,
     /// It also takes jobs that name no cluster.
     pub open: bool,
@@ -74,7 +74,7 @@ pub struct AppSite {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct AppSites {
     /// By cluster.
-    pub sites: BTreeMap<String, AppSite>,
+    pub(crate) sites: BTreeMap<String, AppSite>,
 }
 
 fn unknown(name: &str) -> Error {
@@ -108,7 +108,7 @@ impl Service {
     fn set_app(&self, name: &str, source: Option<&str>) -> Result<()> {
         let template = source.map(|source| Outage::ride(|| self.log().put(&source))).transpose()?;
         let body = Body::DirectoryChanged(DirectoryChange::AppSet { name: name.into(), template });
-        let message = Message::lone(JobId::DIRECTORY, 0, fastrand::u64(1..), now(), body);
+        let message = xjob_node::lone(JobId::DIRECTORY, 0, body);
         Ok(Outage::ride(|| self.log().append(&[Record::from(&message)]))?)
     }
 

@@ -82,7 +82,12 @@ impl Catalog {
     pub(crate) fn current(location: &Location, log: &dyn Log) -> Result<Self> {
         let catch_up = |catalog: Self| catalog.catch_up(log, &mut None).map(|()| catalog);
         // The file may be readable and yet not take an update, on a full or read-only disk.
-        Self::open(location).and_then(catch_up).or_else(|_| catch_up(Self(Snapshots::in_memory())))
+        Self::open(location).and_then(catch_up).or_else(|error| {
+            if error.downcast_ref().is_some_and(xjob_store::Error::is_outage) {
+                return Err(error);
+            }
+            catch_up(Self(Snapshots::in_memory()))
+        })
     }
 
     /// For a log that is known to be another.

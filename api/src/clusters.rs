@@ -7,9 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xjob_control::{Node, Replica, reports};
 use xjob_node::{Outage, now};
-use xjob_schemas::{
-    Attribute, Body, Cluster, DirectoryChange, JobId, Message, Nanos, NodeReport, SECOND,
-};
+use xjob_schemas::{Attribute, Body, Cluster, DirectoryChange, JobId, Nanos, NodeReport, SECOND};
 use xjob_store::{Error, Record};
 
 use crate::Service;
@@ -135,7 +133,7 @@ impl Service {
         })
     }
 
-    pub fn cluster_names(&self) -> Result<Vec<String>> {
+    pub(crate) fn cluster_names(&self) -> Result<Vec<String>> {
         if let Some(names) = self.index.as_ref().and_then(|index| index.cluster_names()) {
             return Ok(names);
         }
@@ -204,7 +202,7 @@ impl Service {
     fn change_cluster(&self, name: &str, cluster: Option<Box<Cluster>>) -> Result<()> {
         let body =
             Body::DirectoryChanged(DirectoryChange::ClusterSet { name: name.into(), cluster });
-        let message = Message::lone(JobId::DIRECTORY, 0, fastrand::u64(1..), now(), body);
+        let message = xjob_node::lone(JobId::DIRECTORY, 0, body);
         Outage::ride(|| self.log().append(&[Record::from(&message)]))?;
         self.wake()
     }

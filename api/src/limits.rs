@@ -8,8 +8,8 @@ use xjob_aggregator::watch::is_built_in;
 use xjob_expr::classad::Expression;
 use xjob_expr::is_metric_name;
 use xjob_schemas::{
-    BatchRequest, DAY, Demand, Indices, JobSubmitted, MILLISECOND, MOST_GPUS, Manner, Nanos, Part,
-    SECOND, ServiceLevel, Update, Wants,
+    BatchRequest, DAY, Demand, Indices, JobSubmitted, MILLISECOND, MOST_GPUS, MOST_PARTS,
+    MOST_RESOURCES, Manner, Nanos, Part, SECOND, ServiceLevel, Update, Wants,
 };
 
 pub const MOST_TASKS: u64 = 1_000_000;
@@ -19,12 +19,10 @@ pub const MOST_CPUS: u32 = 1_000_000;
 pub const MOST_RETRIES: u32 = 1000;
 pub const MOST_AFTER: usize = 10_000;
 pub const MEMORY: RangeInclusive<i64> = 1 << 20..=1 << 50;
-pub const TIME: RangeInclusive<Nanos> = MILLISECOND..=10 * 365 * 86_400 * SECOND;
+pub const TIME: RangeInclusive<Nanos> = MILLISECOND..=10 * 365 * DAY;
 pub const INTERVAL: RangeInclusive<Nanos> = 10 * MILLISECOND..=3600 * SECOND;
 pub const LABEL_BYTES: usize = 255;
 pub const PRIORITY: RangeInclusive<i32> = -1000..=1000;
-pub const MOST_PARTS: usize = 16;
-const MOST_RESOURCES: usize = 16;
 const MOST_CLUSTERS: usize = 16;
 const MOST_FLAGS: usize = 100;
 const FLAG_BYTES: usize = 1024;
@@ -44,10 +42,6 @@ pub fn require(holds: bool, cause: &str) -> Checked {
 
 pub fn valid(checked: Checked) -> xjob_store::Result<()> {
     checked.map_err(|cause| xjob_store::Error::refused(400, cause))
-}
-
-pub fn nanos(seconds: f64) -> Nanos {
-    (seconds * SECOND as f64).round() as Nanos
 }
 
 pub fn check_labels(name: Option<&str>, tags: &[String]) -> Checked {
@@ -97,7 +91,18 @@ pub fn check_expression(text: &str) -> Checked {
         .map_err(|error| error.to_string())
 }
 
-pub fn check_priority(priority: i32) -> Checked {
+/// Of a user, a group or an account.
+pub fn check_name(name: &str) -> Checked {
+    let is_name = name.len() <= 64
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c));
+    require(
+        is_name,
+        "a name must be up to 64 letters, digits, dots, @, - and _, and not start with a dot, @ or -",
+    )
+}
+
+pub(crate) fn check_priority(priority: i32) -> Checked {
     require(PRIORITY.contains(&priority), "a priority must be from -1,000 to 1,000")
 }
 
@@ -107,7 +112,7 @@ pub fn lower_case(resources: impl IntoIterator<Item = (String, u32)>) -> BTreeMa
 }
 
 /// As nodes name their files.
-pub fn input_path(path: &str) -> String {
+pub(crate) fn input_path(path: &str) -> String {
     let parts = std::path::Path::new(path)
         .components()
         .filter(|part| *part != std::path::Component::CurDir);
@@ -160,7 +165,7 @@ pub(crate) fn check_batch(
 }
 
 /// How many units there are and how they are spread: `count`, `one_per_node` and `per_node`.
-pub fn spread(nodes: Option<u32>, ranks: Option<u32>) -> Result<Part, String> {
+pub(crate) fn spread(nodes: Option<u32>, ranks: Option<u32>) -> Result<Part, String> {
     let count = ranks.or(nodes).unwrap_or(1);
     check_units(count).and(check_units(nodes.unwrap_or(1)))?;
     require(
@@ -185,7 +190,7 @@ pub fn check_spawn(part: &Part) -> Checked {
 }
 
 /// With the defaults.
-pub fn service_level(condition: String) -> ServiceLevel {
+pub(crate) fn service_level(condition: String) -> ServiceLevel {
     let otherwise = xjob_schemas::Otherwise::Migrate;
     ServiceLevel {
         condition,

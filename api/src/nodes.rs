@@ -1,7 +1,6 @@
 //! The nodes as users see them. This JSON is public, as that of jobs is.
 
 use std::collections::BTreeMap;
-use std::sync::PoisonError;
 
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
@@ -9,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xjob_control::{Node, NodeAd, Replica, reports};
 use xjob_exporters::json;
 use xjob_node::now;
-use xjob_schemas::{Attributes, Body, JobId, Message, Nanos, NodeReport, node_id};
+use xjob_schemas::{Attributes, Body, JobId, Nanos, NodeReport, node_id};
 use xjob_store::{Error, Record};
 
 use crate::Service;
@@ -50,11 +49,11 @@ pub struct NodeView {
     pub interactive_slots: u32,
     pub free_interactive_slots: u32,
     /// By reservations that have begun.
-    pub reserved_cpus: u32,
+    pub(crate) reserved_cpus: u32,
     pub gpus: u32,
     pub used_gpus: u32,
     pub resources: BTreeMap<String, i64>,
-    pub used_resources: BTreeMap<String, i64>,
+    pub(crate) used_resources: BTreeMap<String, i64>,
     /// What requirements, ranks and policies read.
     pub attributes: Attributes,
     pub jobs: Vec<JobId>,
@@ -138,28 +137,6 @@ impl NodeView {
 }
 
 impl Service {
-    /// The cluster as a manager would now see it. It takes the whole log.
-    pub(crate) fn with_replica<T>(&self, look: impl FnOnce(&Replica) -> Result<T>) -> Result<T> {
-        let mut kept = self.replica.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_first = kept.is_none();
-        let replica = kept.get_or_insert_with(|| Replica::load(self.location()));
-        replica.catch_up(self.log())?;
-        is_first.then(|| replica.save());
-        look(replica)
-    }
-
-    /// What a server answers, if the log is behind one.
-    pub(crate) fn remotely<T: serde::de::DeserializeOwned>(
-        &self,
-        method: &str,
-        path: &str,
-        body: Option<&impl Serialize>,
-    ) -> Result<Option<T>> {
-        let Some(server) = self.location().server() else { return Ok(None) };
-        let body = body.map(serde_json::to_value).transpose()?;
-        Ok(Some(server.call(method, path, body.as_ref()).map_err(Error::from)?))
-    }
-
     /// In order of their names.
     pub fn nodes(&self) -> Result<Vec<NodeView>> {
         if let Some(Nodes { nodes }) = self.remotely("GET", "/v1/nodes", NO_BODY)? {
@@ -189,7 +166,7 @@ impl Service {
         }
         let record = |name: &String| {
             let body = Body::NodeDrained { drained };
-            Record::from(&Message::lone(node_id(name), 0, fastrand::u64(1..), now(), body))
+            Record::from(&xjob_node::lone(node_id(name), 0, body))
         };
         self.log().append(&names.iter().map(record).collect::<Vec<_>>())?;
         if drained { Ok(()) } else { self.wake() }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use xjob_aggregator::Params;
-use xjob_node::{Outage, now};
+use xjob_node::Outage;
 use xjob_schemas::{Body, JobId, Message};
 use xjob_store::{Error, Position, Record};
 
@@ -46,7 +46,7 @@ impl Service {
             return Err(Error::refused(409, cause).into());
         }
         let body = Body::ParamSet { name: name.into(), value: value.map(Into::into) };
-        let record = [Record::from(&Message::lone(job, 0, fastrand::u64(1..), now(), body))];
+        let record = [Record::from(&xjob_node::lone(job, 0, body))];
         Ok(Outage::ride(|| self.log().append(&record))?)
     }
 }

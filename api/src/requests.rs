@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::json;
 use xjob_aggregator::{JobState, Sequence, UnitState};
 use xjob_exporters::json;
-use xjob_node::{ask_unit, now, replay, warn};
+use xjob_node::{ask_unit, replay, warn};
 use xjob_schemas::{
-    Body, BufferName, Drained, Filter, Message, MetricType, Nanos, Reply, Request, Scope, Setting,
-    Stream, Topic, UnitId, Value,
+    Body, BufferName, Drained, Filter, MetricType, Nanos, Reply, Request, Scope, Setting, Stream,
+    Topic, UnitId, Value,
 };
 use xjob_store::{Position, Record};
 
@@ -186,13 +186,7 @@ impl Service {
             return Ok(found);
         }
         let body = Body::BufferTaken { buffer: buffer.clone() };
-        self.log().append(&[Record::from(&Message::lone(
-            job.id,
-            unit.0,
-            fastrand::u64(1..),
-            now(),
-            body,
-        ))])?;
+        self.log().append(&[Record::from(&xjob_node::lone(job.id, unit.0, body))])?;
         pages.into_iter().for_each(|page| contents.add(unit.0, page));
         Ok(true)
     }

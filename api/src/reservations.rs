@@ -11,11 +11,11 @@ use xjob_exporters::json;
 use xjob_node::{Outage, now};
 use xjob_schemas::{
     Body, Booking, Demand, Filter, JobId, Message, Nanos, Reservation, ReservationAsk, Resize,
-    SECOND, Stream, Wants,
+    SECOND, Stream, Wants, nanos,
 };
 use xjob_store::{Error, Record};
 
-use crate::limits::{self, nanos, require, valid};
+use crate::limits::{self, require, valid};
 use crate::nodes::NO_BODY;
 use crate::{Service, new_job_id};
 
@@ -278,7 +278,7 @@ impl Service {
     }
 
     /// Its id, if this user's jobs can be submitted to it.
-    pub fn usable(&self, view: &ReservationView) -> Result<JobId> {
+    pub(crate) fn usable(&self, view: &ReservationView) -> Result<JobId> {
         let user = self.user();
         ensure!(
             view.owner == user,

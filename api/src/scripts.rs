@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use xjob_aggregator::{Script, ScriptVersion, Scripts};
 use xjob_exporters::json::time;
-use xjob_node::{Outage, now};
+use xjob_node::Outage;
 use xjob_schemas::{Body, Filter, JobId, Message, ScriptChange, ScriptKind, Stream};
 use xjob_store::{Error, Position, Record};
 
@@ -124,13 +124,7 @@ impl Service {
     }
 
     fn change_scripts(&self, change: ScriptChange) -> Result<(), Error> {
-        let message = Message::lone(
-            JobId::SCRIPTS,
-            0,
-            fastrand::u64(1..),
-            now(),
-            Body::ScriptChanged(change),
-        );
+        let message = xjob_node::lone(JobId::SCRIPTS, 0, Body::ScriptChanged(change));
         Outage::ride(|| self.log().append(&[Record::from(&message)]))
     }
 

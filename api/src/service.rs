@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -78,6 +78,28 @@ impl Service {
 
     pub(crate) fn location(&self) -> &Location {
         &self.location
+    }
+
+    /// The cluster as a manager would now see it. It takes the whole log.
+    pub(crate) fn with_replica<T>(&self, look: impl FnOnce(&Replica) -> Result<T>) -> Result<T> {
+        let mut kept = self.replica.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_first = kept.is_none();
+        let replica = kept.get_or_insert_with(|| Replica::load(self.location()));
+        replica.catch_up(self.log())?;
+        is_first.then(|| replica.save());
+        look(replica)
+    }
+
+    /// What a server answers, if the log is behind one.
+    pub(crate) fn remotely<T: serde::de::DeserializeOwned>(
+        &self,
+        method: &str,
+        path: &str,
+        body: Option<&impl serde::Serialize>,
+    ) -> Result<Option<T>> {
+        let Some(server) = self.location().server() else { return Ok(None) };
+        let body = body.map(serde_json::to_value).transpose()?;
+        Ok(Some(server.call(method, path, body.as_ref()).map_err(Error::from)?))
     }
 
     fn index(&self) -> Result<Arc<dyn Index>> {

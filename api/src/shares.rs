@@ -5,11 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xjob_control::Replica;
 use xjob_node::now;
-use xjob_schemas::{Body, DirectoryChange, JobId, Limits, Message, seconds};
+use xjob_schemas::{Body, DirectoryChange, JobId, Limits, nanos, seconds};
 use xjob_store::{Error, Record};
 
 use crate::Service;
-use crate::limits::{self, nanos, require};
+use crate::limits::{self, require};
 use crate::nodes::NO_BODY;
 
 /// What is null is not limited; or for one user, is as for all.
@@ -134,12 +134,7 @@ impl Service {
 
     /// With no user, for all. They replace those before.
     pub fn set_limits(&self, user: Option<&str>, view: LimitsView) -> Result<()> {
-        let is_name = |name: &str| {
-            (1..=64).contains(&name.len())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c))
-        };
-        let checked = require(user.is_none_or(is_name), "that is no user's name")
-            .and_then(|()| view.try_into());
+        let checked = user.map_or(Ok(()), limits::check_name).and_then(|()| view.try_into());
         let limits = checked.map_err(|cause| Error::refused(400, cause))?;
         let path = user.map_or("/v1/limits".into(), |user| format!("/v1/users/{user}/limits"));
         if let Some(()) = self.remotely("PUT", &path, Some(&view))? {
@@ -149,13 +144,7 @@ impl Service {
             user: user.map(String::from),
             limits,
         });
-        self.log().append(&[Record::from(&Message::lone(
-            JobId::DIRECTORY,
-            0,
-            fastrand::u64(1..),
-            now(),
-            body,
-        ))])?;
+        self.log().append(&[Record::from(&xjob_node::lone(JobId::DIRECTORY, 0, body))])?;
         self.wake()
     }
 }

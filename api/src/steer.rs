@@ -131,13 +131,7 @@ impl Service {
             "only the users of a server share jobs; see `xjob login`"
         );
         let body = Body::JobGranted { to: to.into(), right };
-        Ok(self.log().append(&[Record::from(&Message::lone(
-            job,
-            0,
-            fastrand::u64(1..),
-            now(),
-            body,
-        ))])?)
+        Ok(self.log().append(&[Record::from(&xjob_node::lone(job, 0, body))])?)
     }
 
     pub fn signal(

@@ -104,6 +104,8 @@ pub fn main() -> i32 {
         Command::Batch(command) => commands::batch::run(command, out),
         Command::Gateway(command) => commands::gateway::run(command, &inherited),
         Command::Staging(command) => commands::staging::run(command, out),
+        Command::Completions { shell } => commands::completions(shell, out).map(|()| 0),
+        Command::ManPages { folder } => commands::man_pages(&folder).map(|()| 0),
         Command::Forward => commands::forward().map(|()| 0),
     };
     match outcome.and_then(|code| Ok(out.flush().map(|()| code)?)) {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use xjob_aggregator::watch::is_built_in;
 use xjob_exporters::json;
 use xjob_schemas::{
-    Current, Definition, Measure, Metric, MetricType, Nanos, SECOND, Value, seconds,
+    Current, Definition, Measure, Metric, MetricType, Nanos, SECOND, Value, nanos, seconds,
 };
 
 pub(crate) const UNKNOWN: &str = "-";
@@ -75,9 +75,9 @@ pub(crate) fn number(value: f64) -> String {
 /// A number of this metric, with its unit.
 pub(crate) fn quantity(definition: &Definition, value: f64) -> String {
     match definition.unit.as_str() {
-        _ if definition.kind == MetricType::Timestamp => moment((value * 1e9) as Nanos, "%F %T"),
+        _ if definition.kind == MetricType::Timestamp => moment(nanos(value), "%F %T"),
         "bytes" if value >= 0.0 => bytes(Some(value as i64)),
-        "s" if is_built_in(&definition.name) => duration(Some((value * 1e9) as Nanos)),
+        "s" if is_built_in(&definition.name) => duration(Some(nanos(value))),
         "cores" => cores(Some(value)),
         unit => format!("{} {unit}", number(value)).trim_end().into(),
     }

@@ -1,14 +1,17 @@
 //! Where a server is, how to prove who is calling, and the one function that makes a request.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use ureq::config::ConfigBuilder;
 use ureq::http::{Request, Response, Uri};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
 
 use crate::Login;
 
@@ -65,14 +68,28 @@ pub fn is_loopback(host: &str) -> bool {
         || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-/// Those that this host trusts, which may include an institution's own.
+/// For a request to a host that is not xjob's. It trusts what this host does, which may include an institution's own authority.
 #[doc(hidden)]
-pub fn host_authorities() -> RootCerts {
-    rustls_native_certs::load_native_certs()
-        .certs
-        .iter()
-        .map(|der| Certificate::from_der(der).to_owned())
-        .into()
+pub fn outside_settings(host: &str, may_use_tls: bool) -> ConfigBuilder<AgentScope> {
+    let tls = TlsConfig::builder().root_certs(if may_use_tls {
+        host_authorities()
+    } else {
+        RootCerts::WebPki
+    });
+    let proxy = ureq::Proxy::try_from_env().filter(|_| !is_loopback(host));
+    ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .proxy(proxy)
+        .max_redirects(0)
+        .http_status_as_error(false)
+}
+
+fn host_authorities() -> RootCerts {
+    static ROOTS: LazyLock<RootCerts> = LazyLock::new(|| {
+        let found = rustls_native_certs::load_native_certs().certs;
+        found.iter().map(|der| Certificate::from_der(der).to_owned()).into()
+    });
+    ROOTS.clone()
 }
 
 #[expect(

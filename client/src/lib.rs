@@ -25,9 +25,15 @@ mod program;
 mod reservations;
 mod stream;
 
-pub use connection::{Error, Server, host_authorities, is_loopback};
-pub use jobs::{Job, State, Status, Submission, escaped};
-pub use login::{Login, home};
+pub use connection::{Error, Server};
+#[doc(hidden)]
+pub use connection::{is_loopback, outside_settings};
+#[doc(hidden)]
+pub use jobs::escaped;
+pub use jobs::{Job, State, Status, Submission};
+pub use login::Login;
+#[doc(hidden)]
+pub use login::home;
 pub use program::{Client, Firing, Firings, Value};
 pub use reservations::{Booking, Reservation, Resized, Resizing, Share};
 pub use stream::{Event, Output, Stream};

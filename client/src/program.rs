@@ -48,6 +48,7 @@ impl Client {
         Self { program: "xjob".into(), variables: Vec::new() }
     }
 
+    /// With this `xjob` instead.
     pub fn program(self, path: impl Into<OsString>) -> Self {
         Self { program: path.into(), ..self }
     }

@@ -13,6 +13,8 @@ use nix::sys::signal::{SigSet, Signal};
 use xjob_node::warn;
 use xjob_store::replace_file;
 
+/// By default, a store that is over 3/4 of the space that is free at a start takes no more writes.
+const ROOM: &str = "jetstream { max_file_store: 1000TB }\n";
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
 /// The nats-server of a `server` that was killed may still be closing its files.
 const LOCK_TRIES: usize = 50;
@@ -46,7 +48,8 @@ impl NatsServer {
             "accounts {{ XJOB {{ jetstream: enabled, users: [{{ user: xjob, password: {password:?} }}] }} }}\n"
         );
         let tls = tls.map(|file| format!("tls {{ cert_file: {file:?}, key_file: {file:?} }}\n"));
-        replace_file(&folder.join("nats.conf"), (accounts + &tls.unwrap_or_default()).as_bytes())?;
+        let settings = accounts + ROOM + &tls.unwrap_or_default();
+        replace_file(&folder.join("nats.conf"), settings.as_bytes())?;
         let (mut server, (ready, started)) =
             (Self { folder, address, lock }, std::sync::mpsc::channel());
         // The child's death signal is tied to the thread that started it.

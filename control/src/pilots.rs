@@ -7,8 +7,8 @@ use std::ffi::OsString;
 
 use xjob_aggregator::Plan;
 use xjob_schemas::{
-    Ask, Body, Bytes, Demand, Environment, JobId, JobSubmitted, Message, Nanos, Obstacle,
-    PILOT_COMMAND, PILOT_TAG, Part, PilotTerms, Pilots, Recipe, SECOND, Tracker, Wants, pilot_node,
+    Ask, Body, Bytes, Demand, Environment, JobId, JobSubmitted, Nanos, Obstacle, PILOT_COMMAND,
+    PILOT_TAG, Part, PilotTerms, Pilots, Recipe, SECOND, Tracker, Wants, nanos, pilot_node,
 };
 use xjob_store::{Location, Log, Record, Result};
 
@@ -40,10 +40,6 @@ enum Move {
     /// There are too many, but a place in the queue is worth keeping for a while.
     Linger,
     Rest,
-}
-
-fn nanos(seconds: f64) -> Nanos {
-    (seconds * SECOND as f64) as Nanos
 }
 
 fn needed(size: &Pilots, waiting: &[(Demand, u64)]) -> usize {
@@ -101,7 +97,7 @@ fn part_of(plan: &Plan) -> &Part {
 }
 
 fn record(job: JobId, unit: u32, body: Body) -> Record {
-    Record::from(&Message::lone(job, unit, fastrand::u64(1..), xjob_node::now(), body))
+    Record::from(&xjob_node::lone(job, unit, body))
 }
 
 /// By cluster and owner: since when there have been too many.

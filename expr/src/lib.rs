@@ -23,7 +23,7 @@ pub struct Rule {
     pub text: String,
     pub metric: String,
     pub function: Function,
-    pub comparison: Comparison,
+    pub(crate) comparison: Comparison,
     pub threshold: Threshold,
     /// How long the comparison must hold.
     pub lasting: Nanos,

@@ -33,6 +33,7 @@ use std::io::Write;
 use std::os::fd::BorrowedFd;
 
 use nix::poll::{PollFd, PollFlags, poll};
+use xjob_schemas::{Body, JobId, Message, UnitId};
 
 pub use agent::{AgentOptions, OfferOptions, capacity, serve};
 pub use asking::ask_unit;
@@ -50,6 +51,7 @@ pub use supervisor::HEARTBEAT;
 pub use worker::work;
 pub use xjob::wire::SOCKET_VARIABLE;
 pub use xjob_collectors::{Options as TrackingOptions, TASK_SUPERVISOR};
+pub use xjob_store::now;
 
 /// Why a supervisor refuses a rule or a signal while it waits for its last actions.
 pub const HAS_ENDED: &str = "the job has ended";
@@ -65,9 +67,9 @@ fn is_readable_within(fd: BorrowedFd, milliseconds: u8) -> bool {
     poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], milliseconds) == Ok(1)
 }
 
-/// The wall clock.
-pub fn now() -> xjob_schemas::Nanos {
-    jiff::Timestamp::now().as_nanosecond() as i64
+/// A message of now, from a writer that writes no other.
+pub fn lone(job: JobId, unit: UnitId, body: Body) -> Message {
+    Message::lone(job, unit, fastrand::u64(1..), now(), body)
 }
 
 /// In one write, so that it does not mix with the job's own output.

@@ -46,7 +46,7 @@ impl Role {
     }
 
     /// Whether some process on this host has it. Those who ask take turns, or one would see the other.
-    pub fn is_taken(self, location: &Location) -> Result<bool> {
+    pub(crate) fn is_taken(self, location: &Location) -> Result<bool> {
         let turn = self.lock(location, "turn")?;
         turn.lock()?;
         Ok(self.lock(location, "lock")?.try_lock().is_err())

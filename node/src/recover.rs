@@ -8,12 +8,12 @@ use nix::sys::signal::{Signal, kill};
 use xjob_aggregator::UnitFold;
 use xjob_collectors::process_start;
 use xjob_schemas::{
-    Body, Filter, JobId, LiveProcess, MILLISECOND, Message, Nanos, Stream, Topic, UnitEnded,
-    UnitId, socket_name,
+    Body, Filter, JobId, LiveProcess, MILLISECOND, Nanos, Stream, Topic, UnitEnded, UnitId,
+    socket_name,
 };
 use xjob_store::{Location, Log, MAX_PAYLOAD, Record, Result, SpoolFolder, SpoolName};
 
-use crate::{limits, local, now, replay};
+use crate::{limits, local, replay};
 
 const STRAY_SWEEPS: usize = 20;
 /// The kernel gives a start in ticks, and a first process is dated from when it was let go.
@@ -44,9 +44,7 @@ fn recover_one(spools: &SpoolFolder, name: SpoolName, log: &dyn Log) -> Result<(
 }
 
 pub(crate) fn claim_lost(log: &dyn Log, job: JobId, unit: UnitId, report: UnitEnded) -> Result<()> {
-    let record = |report| {
-        Record::from(&Message::lone(job, unit, fastrand::u64(1..), now(), Body::UnitLost(report)))
-    };
+    let record = |report| Record::from(&crate::lone(job, unit, Body::UnitLost(report)));
     // The report is made of what the job's account could write, and the loss must be recorded whatever that was.
     let record = Some(record(report))
         .filter(|whole| whole.payload.len() <= MAX_PAYLOAD)

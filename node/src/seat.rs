@@ -8,7 +8,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use xjob_schemas::{Body, Filter, JobId, Message, Stream, Topic, UnitId, stable_hash};
+use xjob_schemas::{Body, Filter, JobId, Stream, Topic, UnitId, stable_hash};
 use xjob_store::{Claim, Location, Log, Position, Record, SharedSpool};
 
 use crate::launcher::{Launch, is_in_slurm};
@@ -162,8 +162,7 @@ impl Series<'_> {
                 return Ok(Err(size));
             }
             for unit in seats {
-                let claim =
-                    Message::lone(job, unit, fastrand::u64(1..), now(), Body::UnitClaimed {});
+                let claim = crate::lone(job, unit, Body::UnitClaimed {});
                 if log.claim(&Record::from(&claim))? == Claim::Won {
                     return Ok(Ok((job, unit)));
                 }

@@ -24,14 +24,14 @@ pub struct Received {
     pub signal: i32,
     /// The unit's first process has not had it.
     pub pass_on: bool,
-    pub to_group: bool,
+    pub(crate) to_group: bool,
 }
 
 pub struct Signals {
     queue: SignalFd,
     witness: Option<Witness>,
     /// Ctrl-C was typed.
-    pub interrupted: bool,
+    pub(crate) interrupted: bool,
 }
 
 impl Signals {

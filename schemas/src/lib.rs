@@ -73,8 +73,17 @@ pub const SECOND: Nanos = 1_000_000_000;
 pub const DAY: Nanos = 86_400 * SECOND;
 pub const MILLISECOND: Nanos = 1_000_000;
 
+/// Of one job.
+pub const MOST_PARTS: usize = 16;
+/// The kinds that a job asks for, or a node counts out.
+pub const MOST_RESOURCES: usize = 16;
+
 pub fn seconds(nanos: Nanos) -> f64 {
     nanos as f64 / SECOND as f64
+}
+
+pub fn nanos(seconds: f64) -> Nanos {
+    (seconds * SECOND as f64).round() as Nanos
 }
 
 /// Such a field is left out of a message.

@@ -70,10 +70,6 @@ impl Values {
         *self = self.iter().filter(|&(metric, value)| keep(metric, value)).collect();
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.values.is_empty()
-    }
-
     /// In order of metric.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (Metric, i64)> + '_ {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use xjob_aggregator::JobState;
 use xjob_api::limits;
+use xjob_api::limits::check_name;
 pub(crate) use xjob_api::limits::valid;
 use xjob_expr::{Action, Rule};
 use xjob_node::now;
@@ -12,7 +13,7 @@ use xjob_schemas::{
 };
 use xjob_store::{Claim, Error, MAX_PAYLOAD, Mask, Record, Result};
 
-use crate::caller::{Proof, check_name};
+use crate::caller::Proof;
 use crate::guard::{Guard, require};
 use crate::hub::lock;
 
@@ -132,13 +133,7 @@ impl Guard {
             return forbidden("that is not a job's id");
         } else if self.hub.job(id, |_| true)?.is_none() {
             let body = Body::JobOwned { owner: self.caller.name.clone() };
-            self.hub.log.claim(&Record::from(&Message::lone(
-                id,
-                0,
-                fastrand::u64(1..),
-                now(),
-                body,
-            )))?;
+            self.hub.log.claim(&Record::from(&xjob_node::lone(id, 0, body)))?;
         }
         match self.job(id, Right::Own)?.plan {
             Some(_) => forbidden("only agents write for the units of a submitted job"),

@@ -1,10 +1,7 @@
 //! Who is asking, and what right that gives them to a job.
 
 use xjob_aggregator::{Directory, JobState};
-use xjob_api::limits::{Checked, require};
 use xjob_schemas::{JobId, Right, UnitId, User};
-
-const NAME_BYTES: usize = 64;
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Proof {
@@ -21,17 +18,6 @@ pub(crate) struct Caller {
     pub name: String,
     pub user: User,
     pub proof: Proof,
-}
-
-/// Of a user, a group or an account.
-pub(crate) fn check_name(name: &str) -> Checked {
-    let is_name = name.len() <= NAME_BYTES
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c));
-    require(
-        is_name,
-        "a name must be up to 64 letters, digits, dots, @, - and _, and not start with a dot, @ or -",
-    )
 }
 
 impl Caller {

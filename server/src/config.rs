@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use lettre::message::Mailbox;
 use serde::Deserialize;
+use xjob_api::limits::check_name;
 use xjob_client::is_loopback;
-
-use crate::caller::check_name;
 
 const FILE_BYTES: u64 = 1 << 20;
 

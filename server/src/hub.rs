@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use xjob_aggregator::{Directory, JobState};
 use xjob_api::{Catalog, Service};
-use xjob_node::{Roster, now};
-use xjob_schemas::{Body, DirectoryChange, JobId, Message, Nanos, User};
+use xjob_node::Roster;
+use xjob_schemas::{Body, DirectoryChange, JobId, Nanos, User};
 use xjob_store::secret::{SiteKey, hash};
 use xjob_store::{Error, Location, Log, Record, Result};
 
@@ -203,13 +203,7 @@ impl Hub {
         self.shared()?;
         self.read_directory()?;
         let body = Body::DirectoryChanged(decide(&self.directory())?);
-        self.log.append(&[Record::from(&Message::lone(
-            JobId::DIRECTORY,
-            0,
-            fastrand::u64(1..),
-            now(),
-            body,
-        ))])?;
+        self.log.append(&[Record::from(&xjob_node::lone(JobId::DIRECTORY, 0, body))])?;
         Ok(self.read_directory()?)
     }
 

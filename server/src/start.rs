@@ -26,7 +26,7 @@ pub struct Addresses {
     /// An agent's `XJOB_URL`. Null if the server's own `XJOB_URL` names the log.
     pub join_token: Option<String>,
     pub admin_token_file: PathBuf,
-    pub config_file: PathBuf,
+    pub(crate) config_file: PathBuf,
 }
 
 /// The folder of a server's configuration, keys and data.

@@ -1,10 +1,13 @@
 //! Internal to xjob: the [`Log`] trait, its implementations, and the local files beside them.
 //!
-//! Payloads are opaque here: this crate does not know what an event means.
+//! Only `depot` knows what some events mean; to the rest, payloads are opaque.
 
 mod bell;
 mod blob;
+mod depot;
 mod embedded;
+mod error;
+mod files;
 mod jetstream;
 mod location;
 mod mask;
@@ -15,13 +18,15 @@ mod spool;
 mod sqlite;
 mod stock;
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use xjob_schemas::{Filter, Message, Nanos, Stream, Subject};
 
 pub use embedded::{Archive, ArchiveWriter, Embedded, Salvage};
+use error::At;
+pub use error::{Error, Result};
+pub use files::{make_folder, replace_file};
 pub use jetstream::JetStream;
 pub use location::Location;
 pub use mask::Mask;
@@ -233,94 +238,7 @@ pub struct Engine {
     pub version: String,
 }
 
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Each message is one whole line: causes are part of the text.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot use {}: {cause}", path.display())]
-    File { path: PathBuf, cause: String },
-    #[error("cannot use {}: {cause}{}", path.display(), remedy(path))]
-    Damaged { path: PathBuf, cause: String },
-    #[error("cannot use NATS at {address}: {cause}")]
-    Nats { address: String, cause: String },
-    /// An `xjob server` is away or busy.
-    #[error("{0}")]
-    Server(String),
-    /// With the HTTP status that says why.
-    #[error("{cause}")]
-    Refused { status: u16, cause: String },
-    #[error("a message of {0} bytes is over the log's limit of {MAX_PAYLOAD}")]
-    TooLarge(usize),
-    #[error("a replica of the log lags behind")]
-    Lagging,
-    #[error("blob {0} is missing or damaged")]
-    Blob(String),
-    #[error("{0}")]
-    Setting(String),
-}
-
-impl Error {
-    /// Whether it may be of a server that is away or busy, so that it is worth trying again.
-    pub fn may_pass(&self) -> bool {
-        match self {
-            Self::Nats { cause, .. } => {
-                !cause.contains("authorization")
-                    && !cause.contains("certificate")
-                    && cause != jetstream::OFF
-            }
-            other => matches!(other, Self::Lagging | Self::Server(_)),
-        }
-    }
-
-    pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Nats { .. } | Self::Server(_))
-    }
-
-    pub fn refused(status: u16, cause: impl ToString) -> Self {
-        Self::Refused { status, cause: cause.to_string() }
-    }
-}
-
-/// Names the file that an error is about.
-trait At<T> {
-    fn at(self, path: &Path) -> Result<T>;
-}
-
-impl<T, E: std::fmt::Display + 'static> At<T> for Result<T, E> {
-    fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|error| {
-            let (path, cause) = (path.to_owned(), error.to_string());
-            if (&error as &dyn std::any::Any).downcast_ref().is_some_and(sqlite::is_damage) {
-                Error::Damaged { path, cause }
-            } else {
-                Error::File { path, cause }
-            }
-        })
-    }
-}
-
-/// Only xjob's own files have one.
-fn remedy(path: &Path) -> &'static str {
-    let is_own = std::path::absolute(xjob_client::home()).is_ok_and(|home| path.starts_with(home));
-    if is_own { "; `xjob doctor --repair` saves what can be read" } else { "" }
-}
-
-fn now() -> Nanos {
+/// The wall clock.
+pub fn now() -> Nanos {
     jiff::Timestamp::now().as_nanosecond() as i64
-}
-
-/// Readers see the old file or the new one, never a part. Only this user can read it.
-pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.parent().expect("a file is in a folder");
-    make_folder(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder).at(folder)?;
-    std::io::Write::write_all(&mut draft, bytes).at(path)?;
-    draft.persist(path).map(drop).at(path)
-}
-
-/// Makes a folder and its parents, private to this user.
-pub fn make_folder(path: &Path) -> Result<()> {
-    use std::os::unix::fs::DirBuilderExt;
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)
 }

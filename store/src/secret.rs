@@ -9,21 +9,16 @@ use xjob_schemas::{JobId, UnitId};
 
 const JOB_TOKEN: &str = "xjob_job_";
 
-fn hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.flat_map(|digit| char::from_digit(digit.into(), 16)).collect()
-}
-
 /// SHA-256, in hexadecimal.
 pub fn hash(bytes: &[u8]) -> String {
-    hex(digest::digest(&digest::SHA256, bytes).as_ref())
+    hex::encode(digest::digest(&digest::SHA256, bytes).as_ref())
 }
 
 /// In hexadecimal.
 pub fn random<const BYTES: usize>() -> String {
     let mut bytes = [0; BYTES];
     SystemRandom::new().fill(&mut bytes).expect("the kernel gives random bytes");
-    hex(&bytes)
+    hex::encode(&bytes)
 }
 
 #[expect(
@@ -46,7 +41,7 @@ impl SiteKey {
     /// For the run of a job that began with this unit. It ends in its secret part.
     pub fn job_token(&self, job: JobId, first_unit: UnitId) -> String {
         let name = format!("{JOB_TOKEN}{job}_{first_unit}_");
-        let signature = hex(hmac::sign(&self.0, name.as_bytes()).as_ref());
+        let signature = hex::encode(hmac::sign(&self.0, name.as_bytes()).as_ref());
         name + &signature
     }
 

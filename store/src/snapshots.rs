@@ -133,7 +133,7 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
         Ok(Self { db: sqlite::open(path, SCHEMA, 1)?, path: path.to_owned() })
     }
 

@@ -11,6 +11,7 @@ use crate::{At, Error, Result, make_folder};
 
 /// Whoever opens the file first reads the whole WAL, so it is checkpointed at this length.
 pub(crate) const WAL_PAGES: i32 = 200;
+const WAL_BYTES: u64 = 1 << 20;
 
 /// Five seconds in all. SQLite's own first pause is a millisecond, many times what a commit takes.
 fn wait_for_lock(tries: i32) -> bool {
@@ -40,8 +41,15 @@ pub fn open(path: &Path, schema: &str, version: u32) -> Result<Connection> {
         }
     }
     check_version(found()?, version).at(path)?;
-    db.execute_batch(&format!("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {WAL_PAGES}; PRAGMA journal_size_limit = 1048576; PRAGMA cache_size = -512"))
+    db.execute_batch(&format!("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {WAL_PAGES}; PRAGMA journal_size_limit = {WAL_BYTES}; PRAGMA cache_size = -512"))
         .at(path)?;
+    // A WAL starts anew at a write after a checkpoint, but whoever opens the file alone has
+    // forgotten the last one. So processes that each commit once would only ever add to it.
+    if path.with_extension("db-wal").metadata().is_ok_and(|wal| wal.len() > WAL_BYTES) {
+        db.busy_handler(Some(|_| false)).at(path)?;
+        let _ = db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        db.busy_handler(Some(wait_for_lock)).at(path)?;
+    }
     Ok(db)
 }
 

@@ -448,3 +448,52 @@ fn the_wal_of_an_embedded_log_stays_short() {
     assert!(bytes < 1 << 20, "{bytes}");
     assert_eq!(stored(&log, events()).len(), 500);
 }
+
+#[test]
+fn the_wal_stays_short_if_each_process_commits_once() {
+    let folder = TempDir::new().unwrap();
+    let open = || Embedded::open(folder.path()).unwrap();
+    (0..300).for_each(|job| open().append(&[record(job + 1, "a")]).unwrap());
+    let bytes = folder.path().join("log.db-wal").metadata().unwrap().len();
+    assert!(bytes < 5 << 18, "{bytes}");
+    assert_eq!(stored(&open(), events()).len(), 300);
+}
+
+#[test]
+fn a_repair_passes_over_what_a_killed_writer_left_in_the_wal() {
+    let (folder, copy) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let body = xjob_schemas::Body::LogRestored {};
+    let event = Record::from(&xjob_schemas::Message::lone(JobId::UPKEEP, 0, 1, 1 << 60, body));
+    Embedded::open(folder.path()).unwrap().append(&vec![event; 2000]).unwrap();
+    let writer = rusqlite::Connection::open(folder.path().join("log.db")).unwrap();
+    writer.execute_batch("PRAGMA cache_size = 1; BEGIN; UPDATE events SET payload = x''").unwrap();
+    for name in ["log.db", "log.db-wal"] {
+        std::fs::copy(folder.path().join(name), copy.path().join(name)).unwrap();
+    }
+    assert_eq!(Embedded::repair(copy.path()).unwrap().messages, 2000);
+}
+
+#[test]
+fn a_write_that_failed_in_an_outage_is_not_sent_later() {
+    let mut nats = Nats::start();
+    let log: &dyn Log = &JetStream::connect(&nats.url()).unwrap();
+    nats.kill();
+    assert!(log.append(&[record(1, "given up")]).unwrap_err().may_pass());
+    nats.resume();
+    assert!((0..10).any(|_| log.append(&[record(1, "after")]).is_ok()));
+    assert_eq!(stored(log, events())[0], "after");
+}
+
+#[test]
+fn a_stream_that_refuses_to_delete_is_an_error() {
+    let nats = Nats::start();
+    let settings =
+        r#"{"name": "XJOB_EVENTS_0", "subjects": ["xjob.events.0.>"], "deny_delete": true}"#;
+    nats.ask("$JS.API.STREAM.CREATE.XJOB_EVENTS_0", settings);
+    let log = JetStream::connect(&nats.url()).unwrap();
+    log.append(&[record(1, "kept")]).unwrap();
+    let error = log.remove(events(), 2.into()).unwrap_err();
+    assert!(error.to_string().contains("not permitted") && !error.may_pass(), "{error}");
+    let made = nats.ask("$JS.API.STREAM.INFO.XJOB_SAMPLES_0", "");
+    assert!(made.contains(r#""max_consumers":2147483647"#), "{made}");
+}

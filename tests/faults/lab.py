@@ -52,7 +52,7 @@ class Lab:
         for number, host in enumerate(self.nats, 1):
             example = example.replace(f"HOST_{number}", host.address)
         for host in self.nats:
-            own = example.replace("THIS_HOST", host.address).replace("/var/lib/nats", str(host.disk))
+            own = example.replace("THIS_ADDRESS", host.address).replace("/var/lib/nats", str(host.disk))
             tls = f'tls {{ cert_file: "{self.folder}/cert.pem", key_file: "{self.folder}/key.pem" }}\n'
             (self.folder / f"{host.name}.conf").write_text(own + tls)
             host.command = ["nats-server", "--config", f"{self.folder}/{host.name}.conf"]

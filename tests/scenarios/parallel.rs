@@ -152,6 +152,7 @@ fn a_missing_mpirun_is_named() {
     let site = Site::of_one(World::new(Log::Embedded), 2);
     assert_eq!(run(&site, "--mpi openmpi --ranks 2 --env PATH=/nowhere /bin/true"), Some(125));
     assert!(site.sh("xjob logs last").err.contains("mpirun is not on the job's PATH on n1"));
+    assert_eq!(run(&site, "--mpi openmpi --ranks 2 --env PATH=/bin:/usr/bin true"), Some(0));
 }
 
 #[test]

@@ -161,7 +161,7 @@ fn a_webhook_gets_the_firing_and_its_address_stays_out_of_the_log() {
     let (world, server) = (World::new(Log::Embedded), TcpListener::bind("127.0.0.1:0").unwrap());
     for (status, ok) in [("204 No Content", true), ("500 Internal Server Error", false)] {
         let job = world.start(&format!(
-            "xjob run --on 'state == failed => webhook http://{}/s3cret' false",
+            "env ALL_PROXY=http://127.0.0.1:1 xjob run --on 'state == failed => webhook http://{}/s3cret' false",
             server.local_addr().unwrap()
         ));
         let mut request = BufReader::new(server.accept().unwrap().0);

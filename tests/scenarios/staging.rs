@@ -256,3 +256,14 @@ fn no_file_is_lost_to_another_of_its_name() {
     assert!(site.sh(&format!("xjob submit --wait {both} -- true")).ok().err.contains("x.other2"));
     assert_eq!([site.read("x"), site.read("x.other2")], ["A\n", "B\n"]);
 }
+
+#[test]
+fn fetching_from_a_running_array_refuses_nothing() {
+    let site = Site::of_one(World::new(Log::Embedded), 2);
+    let job = site.submit("--array 1-100 --stage-out 'out=>results/{task}' -- touch out");
+    wait_for("all its outputs", || {
+        let said = site.sh(&format!("xjob fetch {job}")).err;
+        assert!(!said.contains("refused"), "{said}");
+        (site.sh("ls results | wc -l").out == "100\n").then_some(())
+    });
+}

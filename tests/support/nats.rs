@@ -39,7 +39,7 @@ impl Nats {
         for (number, server) in servers.iter_mut().enumerate() {
             let path = server.store.path().join("nats.conf");
             let own = example
-                .replace("THIS_HOST", &server.host)
+                .replace("THIS_ADDRESS", &server.host)
                 .replace("store_dir: \"/var/lib/nats\"", "");
             std::fs::write(&path, format!("{own}server_tags: [server{number}]\n")).unwrap();
             server.options = ["--config", path.to_str().unwrap(), "--http_port", "8222"]
@@ -74,6 +74,20 @@ impl Nats {
 
     pub(crate) fn url(&self) -> String {
         format!("nats://{}{}:{}", self.credentials, self.host, self.port)
+    }
+
+    /// Sends a request to a server that wants no credentials, and returns the answer.
+    #[allow(dead_code, reason = "not every suite asks")]
+    pub(crate) fn ask(&self, subject: &str, body: &str) -> String {
+        let mut line = TcpStream::connect((&*self.host, self.port as u16)).unwrap();
+        write!(
+            line,
+            "CONNECT {{}}\r\nSUB answer 1\r\nPUB {subject} answer {}\r\n{body}\r\n",
+            body.len()
+        )
+        .unwrap();
+        let lines = BufReader::new(line).lines().map(Result::unwrap);
+        lines.skip_while(|line| !line.starts_with("MSG")).nth(1).unwrap()
     }
 
     /// Starts the server again, at the same address and with the same data.

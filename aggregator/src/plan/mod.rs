@@ -18,7 +18,7 @@ use xjob_schemas::{
 use crate::{Reason, State, Status};
 
 /// Of a job that is no array, with all that was spawned in it.
-pub const MOST_RANKS: u32 = 10_000;
+pub(crate) const MOST_RANKS: u32 = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {

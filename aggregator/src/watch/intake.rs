@@ -230,7 +230,7 @@ impl Intake {
     }
 
     /// Its newest value; of a counter, the sum.
-    pub fn latest(&self, slot: Slot) -> Option<(Origin, Nanos, Value)> {
+    pub(crate) fn latest(&self, slot: Slot) -> Option<(Origin, Nanos, Value)> {
         let known = &self.metrics[slot.0];
         let (&process, place) = known
             .places

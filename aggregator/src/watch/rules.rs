@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use xjob_expr::lua::{Failure, Verdict};
 use xjob_expr::{Action, Function, Rule, Threshold};
 use xjob_schemas::{
-    Body, Distribution, Firing, MILLISECOND, Nanos, SECOND, TaskId, Value, seconds,
+    Body, Distribution, Firing, MILLISECOND, Nanos, SECOND, TaskId, Value, nanos, seconds,
 };
 
 use super::Origin;
@@ -185,11 +185,7 @@ impl Armed {
         self.due = None;
         let result = match (self.rule.function, &self.rule.threshold) {
             (Function::Stale, &Threshold::Number(limit)) => {
-                let crossing = self
-                    .last
-                    .0
-                    .saturating_add((limit * SECOND as f64) as Nanos)
-                    .saturating_add(MILLISECOND);
+                let crossing = self.last.0.saturating_add(nanos(limit)).saturating_add(MILLISECOND);
                 self.due = Some(crossing).filter(|&crossing| crossing > now);
                 Some(seconds(now - self.last.0).max(0.0))
             }

@@ -1,9 +1,9 @@
 //! What a cluster's settings may be.
 
 use xjob_drivers::Driver;
-use xjob_schemas::{Cluster, Demand, Pilots};
+use xjob_schemas::{Cluster, Demand, Pilots, nanos};
 
-use crate::limits::{Checked, MOST_CPUS, check_demand, nanos, require};
+use crate::limits::{Checked, MOST_CPUS, check_demand, require};
 
 /// A pilot's node has this name and a job's id.
 const NAME_BYTES: usize = 48;

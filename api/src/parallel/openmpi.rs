@@ -66,6 +66,8 @@ fn is_own_account(peer: &UnixStream) -> bool {
 /// The first on the `PATH`. Another MPI's has no `ompi_info` beside it.
 fn find_mpirun() -> Result<PathBuf> {
     let within = |folder: PathBuf| {
+        // It takes the folder above for its prefix, and refuses the one of /bin.
+        let folder = folder.canonicalize().ok()?;
         let plain =
             ["mpirun", "mpiexec"].into_iter().filter(|_| folder.join("ompi_info").is_file());
         let mut paths = ["mpirun.openmpi"].into_iter().chain(plain).map(|name| folder.join(name));

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use ring::digest;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use xjob_node::{Outage, now};
+use xjob_node::Outage;
 use xjob_schemas::{
-    BlobId, Body, Content, Deposit, Holder, JobId, MOST_LISTING_PIECES, Message, PIECE_BYTES,
-    Parcel, Staged, UnitId, staged_file,
+    BlobId, Body, Content, Deposit, Holder, JobId, MOST_LISTING_PIECES, PIECE_BYTES, Parcel,
+    Staged, UnitId, staged_file,
 };
 use xjob_store::{Log, Record, replace_file, secret};
 
@@ -111,7 +111,7 @@ impl Depot<'_> {
         match self {
             Self::Log(log) => {
                 let body = Body::UnitStaged(staged);
-                let message = Message::lone(job, unit, fastrand::u64(1..), now(), body);
+                let message = xjob_node::lone(job, unit, body);
                 Ok(Outage::ride(|| log.append(&[Record::from(&message)]))?)
             }
             Self::Folder(folder, new) => {
@@ -162,7 +162,7 @@ impl<R> Summed<R> {
     }
 
     fn hex(&self) -> String {
-        self.digest().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(self.digest())
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Outputs {
 pub struct OutputFile {
     pub path: String,
     pub bytes: u64,
-    pub sha256: Option<String>,
+    pub(crate) sha256: Option<String>,
     pub task: Option<u32>,
     pub rank: Rank,
 }
@@ -112,10 +112,12 @@ impl Service {
         let latest =
             job.placed_units().map(|(unit, state)| (state.spec.task.or(state.spec.rank), unit));
         let latest: BTreeMap<_, _> = latest.collect();
+        // While the job runs, a unit can have sent its outputs since the job's state was read.
+        let has_ended = job.status(now()).has_ended();
         sent.retain(|(unit, _)| {
             job.units
                 .get(unit)
-                .is_none_or(|state| latest[&state.spec.task.or(state.spec.rank)] == *unit)
+                .map_or(has_ended, |state| latest[&state.spec.task.or(state.spec.rank)] == *unit)
         });
         let ranks: BTreeMap<_, _> =
             sent.iter().map(|(unit, staged)| (*unit, staged.rank)).collect();
@@ -144,7 +146,7 @@ impl Service {
                         + "it ended before it could send back its outputs",
                 );
             }
-            if !job.status(now()).has_ended() {
+            if !has_ended {
                 harvest.complain("the job has not ended, so more may come".into());
             } else if sent.is_empty() && harvest.problems.is_empty() {
                 harvest.complain("the job ended before it could send back its outputs".into());

@@ -33,7 +33,7 @@ const MOST_FILES: usize = 100_000;
 const MOST_BYTES: u64 = 64 << 30;
 
 /// Whether it runs in a new folder, so that the submitter's need not be on its node.
-pub fn has_scratch(spec: &Spec) -> bool {
+pub(crate) fn has_scratch(spec: &Spec) -> bool {
     let moves_files = spec.files.iter().any(|files| !files.is_empty())
         || spec.stage_in.iter().chain(&spec.stage_out).any(|list| !list.is_empty());
     spec.scratch.unwrap_or(moves_files && spec.directory.is_none())

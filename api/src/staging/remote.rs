@@ -10,7 +10,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ureq::http::Response;
-use ureq::tls::TlsConfig;
 use ureq::{Agent, Body, SendBody};
 use xjob_schemas::{Clash, Cue};
 
@@ -25,18 +24,12 @@ const EXISTS: u16 = 412;
 
 fn agent(url: &Url, redirects: u32) -> Agent {
     let host = url.host().parse::<ureq::http::uri::Authority>();
-    let is_near = host.is_ok_and(|host| xjob_client::is_loopback(host.host()));
-    let mut config = Agent::config_builder();
-    if url.scheme == "https" || redirects > 0 {
-        config = config
-            .tls_config(TlsConfig::builder().root_certs(xjob_client::host_authorities()).build());
-    }
-    let config = config
-        .proxy(ureq::Proxy::try_from_env().filter(|_| !is_near))
-        .timeout_connect(Some(CONNECT))
-        .timeout_recv_response(Some(ANSWER))
-        .max_redirects(redirects)
-        .http_status_as_error(false);
+    let may_use_tls = url.scheme == "https" || redirects > 0;
+    let config =
+        xjob_client::outside_settings(host.as_ref().map_or("", |it| it.host()), may_use_tls)
+            .timeout_connect(Some(CONNECT))
+            .timeout_recv_response(Some(ANSWER))
+            .max_redirects(redirects);
     config.build().into()
 }
 

@@ -9,13 +9,13 @@ use xjob_languages::{LevelSpec, PartSpec, Spec};
 use xjob_node::program_name;
 use xjob_schemas::{
     BatchRequest, Demand, Indices, JobSubmitted, Launcher, Manner, Mpi, Part, Recipe, SECOND,
-    ServiceLevel, Wants,
+    ServiceLevel, Wants, nanos,
 };
 use xjob_store::Error;
 
 use super::origin::bytes;
 use super::{Ingredients, Origin};
-use crate::limits::{self, nanos, require, valid};
+use crate::limits::{self, require, valid};
 use crate::staging;
 
 const LOG_BYTES: u64 = 64 << 20;
@@ -175,7 +175,7 @@ impl Draft {
         let (array, concurrency) = tasks(spec, origin)?;
         let whole = [PartSpec::default()];
         let forms = spec.parts.as_deref().filter(|parts| !parts.is_empty()).unwrap_or(&whole);
-        valid(require(forms.len() <= limits::MOST_PARTS, "a job can have at most 16 parts"))?;
+        valid(require(forms.len() <= xjob_schemas::MOST_PARTS, "a job can have at most 16 parts"))?;
         let mut parts = forms.iter().map(|own| shape(spec, own)).collect::<Result<Vec<_>>>()?;
         let (launcher, interactive) = (launcher(spec, &parts)?, spec.interactive == Some(true));
         if let Some(array) = &array {

@@ -6,7 +6,7 @@ mod specs;
 
 use anyhow::{Context, Result, bail};
 use xjob_aggregator::JobState;
-use xjob_node::{Outage, now};
+use xjob_node::Outage;
 use xjob_schemas::{BlobId, Body, Bytes, Environment, JobId, JobSubmitted, Message, Recipe};
 use xjob_store::{Claim, Error, Position, Record};
 
@@ -27,9 +27,9 @@ const PAGE_BYTES: usize = 256 << 10;
 #[derive(Clone)]
 pub struct Ingredients {
     /// The blobs that it names are filled in here.
-    pub recipe: Recipe,
-    pub environment: Environment,
-    pub lines: Vec<Bytes>,
+    pub(crate) recipe: Recipe,
+    pub(crate) environment: Environment,
+    pub(crate) lines: Vec<Bytes>,
 }
 
 pub fn new_job_id() -> JobId {
@@ -38,7 +38,7 @@ pub fn new_job_id() -> JobId {
 
 impl Service {
     /// Returns the recipe's id.
-    pub fn store(
+    pub(crate) fn store(
         &self,
         Ingredients { mut recipe, mut environment, lines }: Ingredients,
     ) -> Result<BlobId> {
@@ -68,7 +68,7 @@ impl Service {
     }
 
     /// The ingredients are the main part's; the others have been stored. Returns once the log has it. If the log has the same job under this id, that is no error.
-    pub fn submit(
+    pub(crate) fn submit(
         &self,
         job: JobId,
         mut spec: JobSubmitted,
@@ -76,7 +76,7 @@ impl Service {
     ) -> Result<()> {
         spec.main.recipe = self.store(ingredients)?;
         spec.owner = self.user();
-        let message = Message::lone(job, 0, fastrand::u64(1..), now(), Body::JobSubmitted(spec));
+        let message = xjob_node::lone(job, 0, Body::JobSubmitted(spec));
         match Outage::ride(|| self.log().claim(&Record::from(&message))) {
             Ok(Claim::Won) => {}
             Ok(Claim::Lost(first))

@@ -10,7 +10,7 @@ mod survey;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use xjob_node::{now, replay};
-use xjob_schemas::{Body, DAY, Filter, JobId, Message, Nanos, Retention, Stream, Topic};
+use xjob_schemas::{Body, DAY, Filter, JobId, Nanos, Retention, Stream, Topic};
 use xjob_store::{BLOB_REFRESH, Log, Position, Record, Stock};
 
 use crate::Service;
@@ -45,7 +45,7 @@ struct Sweep<'a> {
 }
 
 pub(crate) fn announce(log: &dyn Log, job: JobId, body: Body) -> Result<()> {
-    Ok(log.append(&[Record::from(&Message::lone(job, 0, fastrand::u64(1..), now(), body))])?)
+    Ok(log.append(&[Record::from(&xjob_node::lone(job, 0, body))])?)
 }
 
 impl Service {
@@ -93,6 +93,10 @@ impl Service {
             self.location().shared().remove_old(now - age, now - age.max(ABANDONED))?;
         }
         stock.shrink()?;
+        if sweep.swept.forgotten_jobs > 0 {
+            // Or a repair would take them for lost.
+            crate::Catalog::current(self.location(), log)?;
+        }
         Ok(Swept { after_bytes: stock.bytes()? + stock.blobs()?.1, ..sweep.swept })
     }
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use xjob_aggregator::JobState;
 use xjob_exporters::json;
-use xjob_schemas::{Definition, MetricType, Nanos, SECOND, seconds};
+use xjob_schemas::{Definition, MetricType, nanos, seconds};
 
 use crate::{Chart, Detail, Place, Service};
 
@@ -52,7 +52,7 @@ impl Service {
             BUILT_IN.iter().filter_map(|name| Some(view.metric(name)?.definition)).chain(own);
         let drawn: Vec<_> =
             drawn.filter(|metric| metric.kind != MetricType::Text).take(MOST_SERIES).collect();
-        let at = |since: f64| usage.from.saturating_add((since * SECOND as f64) as Nanos);
+        let at = |since: f64| usage.from.saturating_add(nanos(since));
         let from = from_s.map_or(usage.from, at);
         let to = to_s.map_or(usage.to, at).max(from.saturating_add(1));
         let charts = self.history(

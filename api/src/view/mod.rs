@@ -82,13 +82,13 @@ pub struct Outcome {
     pub programs: Vec<Program>,
     /// Absent, as is `refused`, if only the totals were read.
     #[serde(flatten)]
-    pub pushed: Option<PushedView>,
+    pub(crate) pushed: Option<PushedView>,
     /// The rules whose metric never had a value, once it has ended.
     pub idle_rules: Vec<String>,
 }
 
 #[derive(Debug, Serialize, schemars::JsonSchema)]
-pub struct PushedView {
+pub(crate) struct PushedView {
     #[serde(serialize_with = "currents")]
     #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub metrics: BTreeMap<String, Current>,
@@ -100,7 +100,7 @@ pub struct Now {
     pub cores: Option<f64>,
     pub memory_bytes: Option<i64>,
     pub live_processes: Option<i64>,
-    pub live_threads: Option<i64>,
+    pub(crate) live_threads: Option<i64>,
     pub gpu_memory_bytes: Option<i64>,
     pub gpu_use: Option<f64>,
     pub gpu_power_watts: Option<f64>,
@@ -118,8 +118,8 @@ pub struct UnitView {
     pub command: Vec<String>,
     pub directory: Option<String>,
     pub pid: u32,
-    pub supervisor_pid: u32,
-    pub sources: Vec<String>,
+    pub(crate) supervisor_pid: u32,
+    pub(crate) sources: Vec<String>,
     pub error: Option<String>,
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -175,7 +175,7 @@ impl JobView {
     }
 
     /// `folds` has what was read of the units' samples.
-    pub fn new(
+    pub(crate) fn new(
         job: &JobState,
         mut folds: BTreeMap<UnitId, UnitFold>,
         detail: Detail,

@@ -24,7 +24,7 @@ pub struct RequestView {
     pub rank: Option<String>,
     pub inputs: Vec<String>,
     pub clusters: Vec<String>,
-    pub expected_wait_s: Option<f64>,
+    pub(crate) expected_wait_s: Option<f64>,
     pub priority: i32,
     pub reservation: Option<JobId>,
     pub interactive: bool,
@@ -69,14 +69,14 @@ pub struct BatchView {
 }
 
 impl BatchView {
-    pub fn of(job: &JobState) -> Option<Self> {
+    pub(crate) fn of(job: &JobState) -> Option<Self> {
         let (cluster, unit, driven) = job.plan.as_ref()?.driven.clone()?;
         Some(Self { cluster, unit, id: driven.id, state: driven.detail })
     }
 }
 
 impl RequestView {
-    pub fn new(spec: &JobSubmitted) -> Self {
+    pub(crate) fn new(spec: &JobSubmitted) -> Self {
         let (main, demand) = (&spec.main, spec.main.demand);
         let Wants { gpus, resources, require, rank, inputs, clusters, .. } = main.wants.clone();
         Self {

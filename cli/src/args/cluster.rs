@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
-use xjob_schemas::{Nanos, SECOND};
+use xjob_schemas::{DAY, Nanos, SECOND};
 
 use super::NodeRuleCommand;
 use super::run::address;
@@ -168,8 +168,8 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 }
 
 fn timeout(text: &str) -> Result<Nanos, &'static str> {
-    let timeout = xjob_expr::quantity::duration(text)
-        .filter(|timeout| (SECOND..=86_400 * SECOND).contains(timeout));
+    let timeout =
+        xjob_expr::quantity::duration(text).filter(|timeout| (SECOND..=DAY).contains(timeout));
     timeout.ok_or("it must be a duration from 1s to 24h")
 }
 

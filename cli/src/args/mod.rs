@@ -6,6 +6,7 @@ pub(crate) mod batch;
 mod cluster;
 mod files;
 pub(crate) mod gateway;
+mod inspect;
 mod metric;
 mod offer;
 pub(crate) mod parallel;
@@ -24,8 +25,7 @@ mod wants;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use xjob_api::Budget;
+use clap::{Parser, Subcommand};
 use xjob_api::limits::{INTERVAL, LABEL_BYTES};
 use xjob_exporters::Format;
 use xjob_schemas::Nanos;
@@ -34,6 +34,7 @@ pub(crate) use cluster::{
     AgentArgs, ManagerArgs, NodesArgs, NodesCommand, Policy, PolicyArgs, ServerArgs, ServerCommand,
     SiteArgs, UiArgs,
 };
+pub(crate) use inspect::{CompareArgs, EventsArgs, Level, PsArgs, ShowArgs, Table, TraceArgs};
 pub(crate) use metric::{MetricCommand, RuleCommand, Target, WatchArgs};
 pub(crate) use reserve::{LimitsArgs, LimitsCommand, ReserveCommand, ResizeArgs, Setting};
 pub(crate) use run::{JobArgs, Leftover, MonitorArgs, RunArgs, Tracker};
@@ -193,99 +194,17 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Print the script that completes xjob's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write a manual page for each command
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     /// Deliver this host's spools once the log can be reached
     #[command(hide = true)]
     Forward,
     /// Run the units that this node's agent hands over
     #[command(hide = true)]
     Supervise { node: String, id: u64 },
-}
-
-#[derive(Args)]
-pub(crate) struct PsArgs {
-    /// [default: inside a job that one, else all that are running]
-    #[arg(conflicts_with = "tags")]
-    pub job: Option<String>,
-    /// Include jobs and processes that have ended
-    #[arg(long, short)]
-    pub all: bool,
-    #[command(flatten)]
-    pub links: Links,
-    /// How much to show [default: process for one job, else job]
-    #[arg(long, value_enum)]
-    pub level: Option<Level>,
-    /// Show these metrics, with commas between [default: cpu, memory and all that were pushed]
-    #[arg(long, value_name = "NAMES", num_args = 0..=1, value_delimiter = ',')]
-    pub metrics: Option<Vec<String>>,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Level {
-    Job,
-    Process,
-    Thread,
-    Kernel,
-}
-
-#[derive(Args)]
-pub(crate) struct ShowArgs {
-    /// [default: inside a job that one, else last]
-    pub job: Option<String>,
-    /// Print JSON, with every process
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub(crate) struct CompareArgs {
-    /// The baseline: a job, or a file from `run --summary`
-    pub first: String,
-    /// The job or file to hold against it
-    pub second: String,
-    /// Such as cpu=+10%, memory=2GiB or accuracy=-2%; can be repeated
-    #[arg(long = "budget", value_name = "FIGURE=LIMIT")]
-    pub budgets: Vec<Budget>,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub(crate) struct EventsArgs {
-    /// [default: inside a job that one, else last]
-    pub job: Option<String>,
-    /// Go on until the job has ended
-    #[arg(long, short)]
-    pub follow: bool,
-    /// Print JSON Lines
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub(crate) struct TraceArgs {
-    /// [default: inside a job that one, else last]
-    #[arg(value_name = "JOB")]
-    pub jobs: Vec<String>,
-    /// The file to write: .prv (with .pcf and .row), .pftrace, .arrow, .parquet, or .html for a report
-    #[arg(long, short, value_name = "FILE")]
-    pub output: PathBuf,
-    #[command(flatten)]
-    pub links: Links,
-    /// The table of an Arrow or Parquet file [default: samples]
-    #[arg(long, value_enum)]
-    pub table: Option<Table>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Table {
-    Samples,
-    Processes,
-    Events,
-    Regions,
 }
 
 impl Cli {

@@ -3,9 +3,8 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use xjob_api::limits::nanos;
 use xjob_api::{LimitsView, Shares};
-use xjob_schemas::{Nanos, seconds};
+use xjob_schemas::{Nanos, nanos, seconds};
 
 use super::{print_json, service};
 use crate::args::{LimitsArgs, LimitsCommand, Setting};

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use xjob_aggregator::State;
 use xjob_api::{Detail, JobView, UnitView};
-use xjob_schemas::Metric;
+use xjob_schemas::{Metric, nanos};
 
 use super::{one_job, print_json, service};
 use crate::args::ShowArgs;
@@ -107,7 +107,7 @@ fn request(job: &JobView) -> summary::Lines {
         request.reservation.map(|id| format!("in reservation {id}")),
         request.interactive.then(|| "interactive".into()),
         request.memory_bytes.map(|size| bytes(Some(size))),
-        request.time_limit_s.map(|limit| duration(Some((limit * 1e9) as i64))),
+        request.time_limit_s.map(|limit| duration(Some(nanos(limit)))),
         (request.retries > 0).then(|| text::count(request.retries.into(), "retry", "retries")),
         request.concurrency.map(|most| format!("{most} at once")),
     ];

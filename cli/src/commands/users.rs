@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 use xjob_client::{Error, Server, escaped};
-use xjob_schemas::{Right, SECOND, User};
+use xjob_schemas::{DAY, Right, SECOND, User};
 
 use super::{named_job, print_json, service};
 use crate::args::{
@@ -222,9 +222,8 @@ pub(super) fn node_rule(command: NodeRuleCommand, out: &mut dyn Write) -> Result
 }
 
 pub(crate) fn usage(UsageArgs { days, json }: UsageArgs, out: &mut dyn Write) -> Result<()> {
-    let since = days.map(|days| {
-        xjob_exporters::json::time(xjob_node::now() - i64::from(days) * 86_400 * SECOND)
-    });
+    let since =
+        days.map(|days| xjob_exporters::json::time(xjob_node::now() - i64::from(days) * DAY));
     let query = since.map(|since| format!("?since={since}")).unwrap_or_default();
     let columns = [
         ("USER", "user"),

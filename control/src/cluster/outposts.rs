@@ -76,7 +76,7 @@ impl BatchCluster {
 }
 
 impl Node {
-    pub fn is_pilot(&self) -> bool {
+    pub(crate) fn is_pilot(&self) -> bool {
         matches!(&self.spec.offer.outpost, Some(outpost) if matches!(outpost.role, Role::Pilot { .. }))
     }
 }

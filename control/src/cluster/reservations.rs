@@ -44,7 +44,7 @@ impl Reservations {
             || self.open.values().any(|open| open.of_job || !open.begun || open.until.is_some())
     }
 
-    pub fn of(&self, user: &str) -> impl Iterator<Item = (JobId, &Reservation)> {
+    pub(crate) fn of(&self, user: &str) -> impl Iterator<Item = (JobId, &Reservation)> {
         self.open
             .iter()
             .filter(move |(_, open)| open.booking.owner == user)

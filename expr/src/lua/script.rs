@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use mlua::{Error, Function, LuaString, Table, Value};
-use xjob_schemas::{Attribute, Nanos, SECOND, ScriptKind, seconds};
+use xjob_schemas::{Attribute, DAY, Nanos, SECOND, ScriptKind, nanos, seconds};
 
 use super::meter::{Limits, charge};
 use super::sandbox::{Sandbox, Source};
@@ -64,7 +64,7 @@ impl Loaded {
         let time = match self.setting(name)? {
             Datum::Nil => Some(usual),
             Datum::Integer(whole) => whole.checked_mul(SECOND),
-            Datum::Real(number) => Some((number * SECOND as f64).round() as Nanos),
+            Datum::Real(number) => Some(nanos(number)),
             Datum::Text(text) => quantity::duration(&text),
             _ => None,
         };
@@ -127,7 +127,7 @@ pub struct Sensor {
 impl Sensor {
     pub fn new(source: &str) -> Result<Self, Failure> {
         let script = Loaded::new(source, "sense", ON_NODES, &mut 0)?;
-        let interval = script.duration("interval", 10 * SECOND, SECOND / 10..=86_400 * SECOND)?;
+        let interval = script.duration("interval", 10 * SECOND, SECOND / 10..=DAY)?;
         Ok(Self { script, interval })
     }
 
@@ -168,7 +168,7 @@ impl Derived {
         let Datum::Text(input) = script.setting("input")? else {
             return Err("it must set `input` to the name of an attribute".to_owned().into());
         };
-        let window = script.duration("window", 60 * SECOND, SECOND / 10..=86_400 * SECOND)?;
+        let window = script.duration("window", 60 * SECOND, SECOND / 10..=DAY)?;
         Ok(Self { script, input: input.to_ascii_lowercase(), window })
     }
 

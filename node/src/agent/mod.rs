@@ -205,7 +205,7 @@ impl Agent {
 
     fn refuse(&self, (job, unit): Key, cause: &str, again: bool) {
         let body = Body::UnitRefused { cause: cause.into(), again, not_found: false };
-        let message = Message::lone(job, unit, fastrand::u64(1..), crate::now(), body);
+        let message = crate::lone(job, unit, body);
         let _ = self.errands.send(Errand::Say(message.into(), Some((job, unit))));
     }
 

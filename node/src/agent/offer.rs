@@ -10,11 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use xjob_collectors::{Occupants, Platform};
-use xjob_schemas::{Attribute, Attributes, Holdings, Offer};
+use xjob_schemas::{Attribute, Attributes, Holdings, MOST_RESOURCES, Offer};
 
 const OFFER_BYTES: usize = 16 << 10;
 const MOST_ATTRIBUTES: usize = 128;
-const MOST_RESOURCES: usize = 16;
 /// Those that the agent keeps up to date, and those of a job, which a node's would hide.
 const TAKEN: &str =
     "otherload idleseconds owner requestcpus requestmemory requestgpus timelimit units";

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use xjob_schemas::{Body, JobId, Nanos, Outpost, PilotTerms, Role, SECOND, pilot_node};
+use xjob_schemas::{Body, JobId, Nanos, Outpost, PilotTerms, Role, SECOND, nanos, pilot_node};
 use xjob_store::Location;
 
 use super::{Agent, AgentOptions, OfferOptions, capacity, joining};
@@ -41,7 +41,7 @@ pub fn pilot(terms: PilotTerms) -> Result<()> {
             location.node()
         );
     }
-    let until = size.working_s().map(|seconds| crate::now() + (seconds * SECOND as f64) as Nanos);
+    let until = size.working_s().map(|seconds| crate::now() + nanos(seconds));
     let folder = tempfile::Builder::new().prefix("xjob-pilot-").tempdir()?;
     let options = AgentOptions {
         name,

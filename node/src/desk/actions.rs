@@ -128,12 +128,10 @@ impl Actions {
     ) -> Result<(), String> {
         let body = json::firing(self.unit.job, self.unit.unit, time, firing).to_string();
         let post = move || {
-            let request = ureq::post(url)
-                .config()
-                .timeout_global(Some(WEBHOOK_LIMIT))
-                .max_redirects(0)
-                .http_status_as_error(false)
-                .build();
+            let address = url.parse::<ureq::http::Uri>().unwrap_or_default();
+            let settings = xjob_client::outside_settings(address.host().unwrap_or_default(), true);
+            let request =
+                settings.timeout_global(Some(WEBHOOK_LIMIT)).build().new_agent().post(url);
             let status = match request.content_type("application/json").send(body) {
                 Ok(response) => response.status(),
                 // These would repeat the address, which stays out of the log.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use xjob_drivers::Driver;
-use xjob_schemas::{Body, Cluster, Message};
+use xjob_schemas::{Body, Cluster};
 use xjob_store::{Location, Log, MAX_PAYLOAD, Record};
 
 use super::book::{Consignment, Shelf};
@@ -81,7 +81,7 @@ impl Site {
 }
 
 pub(super) fn lone((job, unit): Key, body: Body) -> Record {
-    Record::from(&Message::lone(job, unit, fastrand::u64(1..), crate::now(), body))
+    Record::from(&crate::lone(job, unit, body))
 }
 
 pub(super) fn refusal(cause: impl Into<String>, again: bool) -> Body {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use xjob_drivers::Driver;
 use xjob_schemas::{
-    Attribute, Body, MOST_GPUS, Message, Nanos, NodeJoined, NodeReport, Offer, Outpost, SECOND,
+    Attribute, Body, DAY, MOST_GPUS, Message, Nanos, NodeJoined, NodeReport, Offer, Outpost,
     Stream, WriterId, node_id,
 };
 use xjob_store::{Location, Log, Record, make_folder};
@@ -28,7 +28,7 @@ use crate::worker::wire::Premises;
 use crate::{Outage, Roster};
 
 /// Its batch jobs go on without it, so they are not lost when it is silent.
-const TIMEOUT: Nanos = 30 * 24 * 3600 * SECOND;
+const TIMEOUT: Nanos = 30 * DAY;
 const REPORT: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(250);
 const LAST_WORDS: Duration = Duration::from_secs(3);

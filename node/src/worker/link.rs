@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use xjob_schemas::{Body, Message, Request, Slot, WriterId};
+use xjob_schemas::{Body, Request, Slot, WriterId};
 use xjob_store::{Mask, Record, Spool};
 
 use super::wire::{self, Key, Status, Told};
@@ -94,7 +94,7 @@ impl Link {
 
     /// For what is said of a unit that has no journal.
     pub(super) fn say(&mut self, (job, unit): Key, body: Body) {
-        let message = Message::lone(job, unit, fastrand::u64(1..), crate::now(), body);
+        let message = crate::lone(job, unit, body);
         self.send(vec![Record::from(&message)]);
     }
 

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use xjob_api::NodeView;
 use xjob_expr::quantity;
-use xjob_node::now;
-use xjob_schemas::{Body, Message, node_id};
+use xjob_schemas::{Body, node_id};
 use xjob_store::Record;
 
 use crate::hub::Hub;
@@ -87,15 +86,7 @@ pub(super) fn judge(hub: &Arc<Hub>) -> Result<()> {
                     rule: rule.to_string(),
                     detail,
                 }]);
-                let record = |body| {
-                    Record::from(&Message::lone(
-                        node_id(&node.name),
-                        0,
-                        fastrand::u64(1..),
-                        now(),
-                        body,
-                    ))
-                };
+                let record = |body| Record::from(&xjob_node::lone(node_id(&node.name), 0, body));
                 hub.log.append(&bodies.map(record).collect::<Vec<_>>())?;
                 queue.set_alert(&key, true)?;
             }

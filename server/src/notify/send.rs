@@ -1,6 +1,6 @@
 //! Delivers notifications by webhook and by e-mail. A receiver that is slow holds up only its own.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,10 +10,9 @@ use lettre::{SmtpTransport, Transport};
 use ring::hmac;
 use serde_json::Value;
 use ureq::http::Uri;
-use ureq::tls::TlsConfig;
 use xjob_client::is_loopback;
 use xjob_node::{now, warn};
-use xjob_schemas::{Nanos, SECOND, Webhook};
+use xjob_schemas::{DAY, Nanos, SECOND, Webhook};
 
 use super::TICK;
 use super::queue::Letter;
@@ -25,7 +24,7 @@ const MOST_SENDERS: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The pause after a failure doubles from a second to this.
 const LONGEST_PAUSE: Nanos = 900 * SECOND;
-const GIVE_UP: Nanos = 3 * 86_400 * SECOND;
+const GIVE_UP: Nanos = 3 * DAY;
 const URL_BYTES: usize = 2048;
 
 /// The host of a webhook's address, if the administrator allows it. An entry with no port is for the usual one.
@@ -69,18 +68,12 @@ fn post(hub: &Hub, webhook: &Webhook, letter: &Letter) -> Result<()> {
     );
     let signature = BASE64_STANDARD
         .encode(hmac::sign(&key, format!("{}.{time}.{}", letter.id, letter.body).as_bytes()));
-    let proxy = ureq::Proxy::try_from_env().filter(|_| !is_loopback(&webhook.host));
-    static TLS: LazyLock<TlsConfig> =
-        LazyLock::new(|| TlsConfig::builder().root_certs(xjob_client::host_authorities()).build());
-    let request = ureq::post(url)
-        .config()
-        .tls_config(TLS.clone())
-        .timeout_global(Some(PATIENCE))
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .proxy(proxy)
-        .build();
-    let request = request
+    let settings =
+        xjob_client::outside_settings(&webhook.host, true).timeout_global(Some(PATIENCE));
+    let request = settings
+        .build()
+        .new_agent()
+        .post(url)
         .header("webhook-id", &letter.id)
         .header("webhook-timestamp", time)
         .header("webhook-signature", format!("v1,{signature}"));

@@ -7,11 +7,10 @@ use serde_json::Value;
 use xjob_api::limits::{INTERVAL, require};
 use xjob_api::{Contents, Place};
 use xjob_exporters::json;
-use xjob_schemas::{BufferName, Definition, MetricType, Request, Scope, Setting, UnitId};
+use xjob_schemas::{BufferName, Definition, MetricType, Request, Scope, Setting, UnitId, nanos};
 
 use crate::admit::valid;
 use crate::http::{Call, Json};
-use xjob_api::limits::nanos;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

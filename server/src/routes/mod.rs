@@ -17,6 +17,7 @@ mod steering;
 mod streams;
 mod submit;
 mod subscriptions;
+mod usage;
 mod users;
 
 use hyper::Method;
@@ -85,7 +86,7 @@ fn core() -> Vec<Route> {
         POST "/v1/jobs/{job}/rules" Job(Control) => rules::add_rule "Add a rule; one with exec is for the owner alone",
         DELETE "/v1/jobs/{job}/rules/{rule}" Job(Control) => rules::remove_rule "Remove a rule; one with exec or webhook is for the owner alone",
         GET "/v1/compare" User => jobs::compare "Two jobs side by side",
-        GET "/v1/usage" User => jobs::usage "What each user's jobs have used; for others than administrators, their own",
+        GET "/v1/usage" User => usage::usage "What each user's jobs have used; for others than administrators, their own",
         GET "/v1/reservations" User => scheduling::list_reservations "The reservations, with those that the caller's running jobs have for themselves",
         POST "/v1/reservations" User => scheduling::reserve "Set nodes aside, now or later; it is granted or refused at once",
         GET "/v1/reservations/{reservation}" User => scheduling::show_reservation "One, by its id or name or by a job that is in it",

@@ -6,8 +6,8 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use xjob_api::Origin;
-use xjob_api::limits::{self, nanos};
-use xjob_schemas::{Demand, Wants};
+use xjob_api::limits::{self};
+use xjob_schemas::{Demand, Wants, nanos};
 
 use crate::admit::valid;
 use crate::http::{Call, Json, NoQuery};

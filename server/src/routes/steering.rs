@@ -4,11 +4,10 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xjob_api::{Recipient, limits};
-use xjob_schemas::{Ask, Right, UnitId, Update};
+use xjob_schemas::{Ask, Right, UnitId, Update, nanos};
 
 use crate::admit::valid;
 use crate::http::{Call, Json, NoQuery, refusal};
-use xjob_api::limits::nanos;
 
 fn steer(call: &Call, ask: Ask) -> Result<()> {
     call.service.steer(std::slice::from_ref(call.job()), &ask)?.remove(0)

@@ -7,13 +7,14 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xjob_aggregator::Directory;
+use xjob_api::limits::check_name;
 use xjob_api::limits::{Checked, LABEL_BYTES, require};
 use xjob_exporters::json;
 use xjob_schemas::{Credential, CredentialKind, DirectoryChange, JobId, Nanos, User};
 use xjob_store::secret;
 
 use crate::admit::valid;
-use crate::caller::{Proof, check_name};
+use crate::caller::Proof;
 use crate::http::{Call, Created, Json, NoQuery, refusal};
 
 const PAGE_USERS: usize = 500;

@@ -18,6 +18,7 @@ const MOST_LOCAL: usize = PAGE - 35;
 const LEAST_LOCAL: usize = (PAGE - 12) * 32 / 255 - 23;
 const WAL_HEADER: usize = 32;
 const FRAME_HEADER: usize = 24;
+const FRAME: usize = FRAME_HEADER + PAGE;
 
 pub(super) struct Pages {
     file: File,
@@ -46,20 +47,36 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
     )
 }
 
+/// Where the WAL has the latest of each page. Frames that break its running checksum, or come
+/// after its last commit, are left from before a checkpoint or from a writer that was killed.
+fn committed(wal: &File) -> HashMap<u32, u64> {
+    let (mut pages, mut open) = (HashMap::new(), Vec::new());
+    let header = read::<WAL_HEADER>(wal, 0).unwrap_or_default();
+    let word = if header[3] & 1 == 1 { u32::from_be_bytes } else { u32::from_le_bytes };
+    let add = |sums, bytes: &[u8]| {
+        bytes.as_chunks().0.chunks(2).fold(sums, |[first, second]: [u32; 2], words| {
+            let first = first.wrapping_add(word(words[0])).wrapping_add(second);
+            [first, second.wrapping_add(word(words[1])).wrapping_add(first)]
+        })
+    };
+    let mut sums = add([0, 0], &header[..24]);
+    let offsets = (WAL_HEADER as u64..).step_by(FRAME);
+    for (at, frame) in offsets.map_while(|at| Some((at, read::<FRAME>(wal, at)?))) {
+        sums = add(add(sums, &frame[..8]), &frame[FRAME_HEADER..]);
+        if sums.map(u32::to_be_bytes).as_flattened() != &frame[16..FRAME_HEADER] {
+            break;
+        }
+        open.push((big_endian(&frame[..4]) as u32, at + FRAME_HEADER as u64));
+        if frame[4..8] != [0; 4] {
+            pages.extend(open.drain(..));
+        }
+    }
+    pages
+}
+
 impl Pages {
     pub(super) fn new(file: File, wal: Option<File>) -> Self {
-        let mut newer = HashMap::new();
-        if let Some(wal) = &wal {
-            // Frames with another salt are left from before the last checkpoint.
-            let salt = read::<WAL_HEADER>(wal, 0).map(|header| big_endian(&header[16..24]));
-            let offsets = (WAL_HEADER as u64..).step_by(FRAME_HEADER + PAGE);
-            for (at, frame) in offsets.map_while(|at| Some((at, read::<FRAME_HEADER>(wal, at)?))) {
-                if Some(big_endian(&frame[8..16])) == salt {
-                    newer.insert(big_endian(&frame[..4]) as u32, at + FRAME_HEADER as u64);
-                }
-            }
-        }
-        Self { file, wal, newer }
+        Self { newer: wal.as_ref().map(committed).unwrap_or_default(), file, wal }
     }
 
     fn page(&self, number: u32) -> Option<[u8; PAGE]> {

@@ -12,6 +12,7 @@ mod streams;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use async_nats::connection::State;
 use async_nats::jetstream;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, LastRawMessageErrorKind};
@@ -30,6 +31,7 @@ use runtime::Runtime;
 use streams::{BLOBS, MARK, Streams, is_clustered};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const CONNECT_PAUSE: Duration = Duration::from_millis(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const OFF: &str = "JetStream is off; start nats-server with --jetstream";
 /// Servers that are choosing a leader answer late or not at all.
@@ -97,7 +99,18 @@ impl JetStream {
     fn call<T>(&self, request: impl Future<Output = Result<T, async_nats::Error>>) -> Result<T> {
         let answer = self.runtime.block_on(async {
             // The client first learns if its connection has closed, or it would send the request into that.
-            tokio::task::yield_now().await;
+            // That takes a turn to poll its socket, and one to act.
+            for _ in 0..2 {
+                tokio::task::yield_now().await;
+            }
+            // It would keep the request until it has connected again, however long ago that was given up.
+            let (client, began) = (self.context.client(), Instant::now());
+            while client.connection_state() != State::Connected {
+                if began.elapsed() > REQUEST_TIMEOUT {
+                    return Err("the connection is lost".into());
+                }
+                tokio::time::sleep(CONNECT_PAUSE).await;
+            }
             request.await
         });
         answer.map_err(|error| self.servers.error(error))
@@ -235,7 +248,11 @@ impl Log for JetStream {
     }
 
     fn read(&self, filter: Filter, after: Position) -> Result<Box<dyn Reader + '_>> {
-        Ok(Box::new(reader::Cursor::new(self, self.place(filter)?, after)))
+        let (part, subject) = self.place(filter)?;
+        // To apply any wildcard, a 2.9 server goes through all the stream's subjects.
+        let is_all = filter == Filter { shard: filter.shard, ..Filter::stream(filter.stream) };
+        let subject = if is_all { String::new() } else { subject };
+        Ok(Box::new(reader::Cursor::new(self, (part, subject), after)))
     }
 
     fn head(&self, stream: Stream) -> Result<Head> {

@@ -3,9 +3,9 @@
 //! A 2.9 server cannot be trusted to purge by subject: its readers skip what they have not yet had, and
 //! a replica that restarts loses other subjects' messages.
 
-use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::DeleteStatus;
+use async_nats::jetstream::{Error, ErrorCode};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -14,12 +14,12 @@ use xjob_schemas::{Filter, Nanos, Stream};
 use super::{IN_FLIGHT, JetStream, Part, last, streams};
 use crate::{Log, Position, Result, Stock};
 
-/// Another has deleted it.
-const GONE: [ErrorCode; 3] = [
-    ErrorCode::SEQUENCE_NOT_FOUND,
-    ErrorCode::NO_MESSAGE_FOUND,
-    ErrorCode::STREAM_MESSAGE_DELETE_FAILED,
-];
+/// Whether another has deleted it. That can have the same code as a refusal or a failing disk.
+fn is_gone(error: &Error) -> bool {
+    let says = |words: &&str| error.to_string().contains(*words);
+    [ErrorCode::SEQUENCE_NOT_FOUND, ErrorCode::NO_MESSAGE_FOUND].contains(&error.error_code())
+        || ["no message found", "deleted message", "stream store EOF"].iter().any(says)
+}
 
 #[derive(Serialize)]
 struct Deletion {
@@ -33,7 +33,7 @@ impl JetStream {
         let (subject, request) =
             (format!("STREAM.MSG.DELETE.{stream}"), Deletion { seq, no_erase: true });
         match self.context.request::<_, _, Response<DeleteStatus>>(subject, &request).await? {
-            Response::Err { error } if !GONE.contains(&error.error_code()) => Err(error.into()),
+            Response::Err { error } if !is_gone(&error) => Err(error.into()),
             _ => Ok(()),
         }
     }

@@ -1,7 +1,9 @@
 //! Finds the log's JetStream streams, and makes those that are missing.
 
-use async_nats::jetstream::context::GetStreamErrorKind;
-use async_nats::jetstream::{Context, stream};
+use async_nats::jetstream::context::{
+    CreateStreamError, CreateStreamErrorKind, GetStreamErrorKind,
+};
+use async_nats::jetstream::{Context, ErrorCode, stream};
 use futures_util::TryStreamExt;
 use futures_util::future::{try_join, try_join_all};
 use xjob_schemas::Stream;
@@ -61,13 +63,27 @@ async fn ensure(context: &Context, token: &str, shard: u32, note: &str) -> Resul
         description: Some(format!("{MARK}{}{note}", word.trim_start_matches("_INBOX."))),
         subjects: vec![format!("xjob.{token}.{shard}.>")],
         num_replicas: if is_clustered(context) { REPLICAS } else { 1 },
+        // Each agent and each running unit has one, and by default a 2.15 server allows 1,000.
+        max_consumers: i32::MAX,
         ..Default::default()
     };
-    match context.create_stream(config).await {
+    let made = match context.create_stream(config.clone()).await {
+        // A leaf node names a cluster even if it is alone.
+        Err(error) if is_alone(&error) => {
+            context.create_stream(stream::Config { num_replicas: 1, ..config }).await
+        }
+        made => made,
+    };
+    match made {
         Ok(stream) => Ok(stream),
         // A rival may have made it meanwhile.
         Err(error) => context.get_stream(&name).await.map_err(|_| error.into()),
     }
+}
+
+fn is_alone(error: &CreateStreamError) -> bool {
+    matches!(error.kind(), CreateStreamErrorKind::JetStream(refusal)
+        if refusal.error_code() == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED)
 }
 
 impl Streams {
