@@ -15,6 +15,7 @@ from jobs import array, nodes, submit
 from pilots import pilots
 from push import latency, push, rate, wakeups
 from samples import chain, export, fleet, flow, size
+from soak import soak
 from watching import build, busy, idle, memory, single, start, storm, storms
 
 from api import api, lists, subscribers
@@ -36,6 +37,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
         (submit, array, nodes, history, restart, restart_nats),
         (schedule, interactive, pilots),
         (api, lists, subscribers, dashboard),
+        (soak,),
     ]
     for run in group
 }

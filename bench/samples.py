@@ -13,7 +13,18 @@ from typing import Any
 from unittest.mock import patch
 
 import nats
-from harness import ROUNDS, SCALE, cpu_seconds, in_turns, nats_process, nats_server, output, report, resident_mib, spread
+from harness import (
+    ROUNDS,
+    SCALE,
+    cpu_seconds,
+    in_turns,
+    nats_process,
+    nats_server,
+    output,
+    report,
+    resident_mib,
+    spread,
+)
 from history import id_number
 from watching import make, spinners
 
@@ -88,7 +99,7 @@ def chain() -> None:
             script = "xjob run --quiet --leftover kill --name job$0 {} > dropped$0; xjob show job$0 --json > shown$0"
             began = time.perf_counter()
             jobs = [subprocess.Popen(["sh", "-c", script.format(words), str(job)]) for job in range(count)]
-            assert not any([job.wait() for job in jobs])
+            assert [job.wait() for job in jobs] == [0] * count
             took = time.perf_counter() - began
             shown = [json.loads(Path(f"shown{job}").read_text()) for job in range(count)]
             samples = sum(pipeline(job["id"], "size")["samples"] for job in shown)
