@@ -1,0 +1,63 @@
+"""Files that go to a job and come back."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from limit_table import case, flags, refused
+
+
+def many_files(t, count: int):
+    """Links to one folder stand for most of them."""
+    for index in range(999):
+        t.write(f"in/0/{index}", "")
+    for index in range(1, count // 1000):
+        (t.folder / f"in/{index}").symlink_to("0")
+    return t.submit("--stage-in=in")
+
+
+def own_inputs(t, count: int):
+    for task in range(1, count + 1):
+        t.write(f"in/{task}", "")
+    return t.submit(f"--array=1-{count}", "--stage-in=in/{task}")
+
+
+def deep(t, depth: int):
+    t.write(f"in{depth}/{'d/' * (depth - 2)}file", "")
+    return t.submit(f"--stage-in=in{depth}")
+
+
+class Redirects(BaseHTTPRequestHandler):
+    """`/N` leads to a file through N redirects."""
+
+    def do_GET(self):
+        left = int(self.path[1:])
+        self.send_response(302 if left else 200)
+        self.send_header("Location", f"/{left - 1}")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+
+def redirected(t, count: int):
+    server = t.enter_context(HTTPServer(("127.0.0.1", 0), Redirects))
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    t.callback(server.shutdown)
+    return t.finish(f"--stage-in=http://127.0.0.1:{server.server_port}/{count}", "--env=NO_PROXY=*", "--", "true")
+
+
+NAMED = "Inputs and outputs that a job names; a path or URL"
+refused(NAMED, "1,000 inputs and outputs", lambda t, n: t.submit(*flags(n, "--stage-out")))
+refused(NAMED, "at most 4,096 bytes", lambda t, n: t.submit("--stage-in", "file:///".ljust(n - 2, "x") + "/a"))
+
+INPUTS = "The submitter's inputs: files and folders; size; parts of a path"
+refused(INPUTS, "100,000 files and folders", many_files, at=False)
+refused(INPUTS, "can stage in 64 GiB", lambda t, n: t.submit("--stage-in", t.sparse("large", n)), at=False)
+refused(INPUTS, "nested over 64 deep", deep)
+refused("Inputs with `{task}` or `{rank}`, over all units", "10,000 inputs of their own", own_inputs, at=False)
+refused("`script` and `files` together", "512 KiB together", lambda t, n: t.post(files={"a": "x" * (n - 1)}))
+refused("Redirects of an input's URL", "redirects", redirected)
+
+
+@case("What `--stdout` or `--stderr` copies to the log")
+def _(t, n):
+    output = t.finish("--stdout=out", "--log-limit=8KiB", "--", "head", "-c", n + 1, "/dev/zero").is_taken()
+    assert "past 64 MiB, it is only in the file" in output and (t.folder / "out").stat().st_size == n + 1
