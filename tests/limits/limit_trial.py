@@ -141,7 +141,7 @@ class Trial(ExitStack):
         """Starts a job that lasts as long as the case. Its shell's child has the arguments."""
         self.callback(self.site.open_gate, self.folder.name)
         command = ["sh", "-c", 'sh -c "$@"; :', "sh", self.site.gate(self.folder.name), *arguments]
-        job = self.post(command=command, hold=False).json()["id"]
+        job = self.post(command=command, directory=str(self.folder), hold=False).json()["id"]
         self.callback(self.http, "POST", f"jobs/{job}/cancel", {})
         self.until(lambda: self.http("GET", f"jobs/{job}/status").json()["state"] == "running")
         return job
