@@ -11,7 +11,7 @@ use xjob_schemas::{
 use crate::{Plan, Sequence, Status, Usage};
 
 /// Raise it when [`JobState`] or its fold changes: stored snapshots are then made anew.
-pub const SNAPSHOT_VERSION: u32 = 8;
+pub const SNAPSHOT_VERSION: u32 = 9;
 /// How many of an array's units that have ended are kept whole by [`JobState::compact`].
 const ENDED_KEPT: usize = 32;
 /// No supervisor comes near these. They bound what a user who writes in its place can make a state hold.

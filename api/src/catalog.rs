@@ -149,11 +149,7 @@ impl Catalog {
         let is_close =
             kept.is_some() && cursor.identity == head.identity && cursor.last <= head.last;
         if !is_close && !xjob_node::replay::can_go_on(log, &cursor, &head)? {
-            self.0.advance(
-                &cursor,
-                &Head { last: Position::START, ..head.clone() },
-                Changes::default(),
-            )?;
+            self.0.advance(&cursor, &head.at(Position::START), Changes::default())?;
             cursor = self.0.cursor()?;
         }
         while cursor.last < head.last {
@@ -162,7 +158,7 @@ impl Catalog {
                 _ => log.read(Filter::stream(Stream::Events), cursor.last)?,
             };
             let entries = reader.next(xjob_node::replay::LAG)?;
-            let Some(last) = entries.last().map(|entry| entry.position) else {
+            let Some(last) = entries.last() else {
                 // Limits that an administrator has set may have emptied the stream.
                 let newest = log.newest(&[Filter::stream(Stream::Events)])?.remove(0);
                 ensure!(
@@ -171,7 +167,7 @@ impl Catalog {
                 );
                 return Ok(());
             };
-            let to = Head { last, ..head.clone() };
+            let to = Head { stored: last.stored, ..head.at(last.position) };
             self.0.advance(&cursor, &to, self.fold(&entries)?)?;
             (cursor, *kept) = (self.0.cursor()?, Some((reader, to)));
         }

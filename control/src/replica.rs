@@ -43,10 +43,6 @@ impl Replica {
         }
     }
 
-    pub(crate) fn is_of(&self, head: &Head) -> bool {
-        self.cursor.identity == head.identity && self.cursor.last <= head.last
-    }
-
     /// Starts again if the stream was made anew, or has lost events that matter.
     pub fn catch_up(&mut self, log: &dyn Log) -> Result<()> {
         for _ in 0..MOST_FOLDS {
@@ -62,8 +58,7 @@ impl Replica {
     fn fold_on(&mut self, log: &dyn Log) -> Result<()> {
         let head = log.head(Stream::Events)?;
         if self.cluster.is_void || !replay::can_go_on(log, &self.cursor, &head)? {
-            (self.cluster, self.cursor) =
-                (Cluster::default(), Head { last: Position::START, ..head.clone() });
+            (self.cluster, self.cursor) = (Cluster::default(), head.at(Position::START));
         }
         let mut reader = log.read(Filter::stream(Stream::Events), self.cursor.last)?;
         while self.cursor.last < head.last
@@ -101,7 +96,7 @@ impl Replica {
                 self.cluster.apply(&message, entry.stored);
                 each(&message);
             }
-            self.cursor.last = entry.position;
+            self.cursor.pass(entry);
         }
         self.unsaved += entries.len();
     }

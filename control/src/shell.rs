@@ -104,7 +104,7 @@ impl Shell<'_> {
                     self.manager = Manager::new(fastrand::u64(1..), self.options, self.clock.now());
                     return Err(xjob_store::Error::Setting("the clock has jumped".into()));
                 }
-                if !self.replica.is_of(&log.head(Stream::Events)?) {
+                if !log.still_has(&self.replica.cursor, &log.head(Stream::Events)?)? {
                     return Err(xjob_store::Error::Setting(
                         "the log has lost events that it had".into(),
                     ));

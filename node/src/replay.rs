@@ -72,7 +72,7 @@ pub fn can_go_on(log: &dyn Log, cursor: &Head, head: &Head) -> Result<bool> {
     let fault = match cursor.last {
         Position::START => return Ok(cursor.identity == head.identity),
         _ if cursor.identity != head.identity => "is not the one that was last read here",
-        last if last > head.last => "has lost the latest events that it had",
+        _ if !log.still_has(cursor, head)? => "has lost the latest events that it had",
         last if last == head.last => return Ok(true),
         last => {
             return Ok(

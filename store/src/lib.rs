@@ -139,6 +139,24 @@ pub struct Head {
     /// Changes when the stream is made anew, which voids all positions in it.
     pub identity: String,
     pub last: Position,
+    /// Of a reader's place: when the entry there was stored. 0 if that is not known.
+    #[serde(default)]
+    pub stored: Nanos,
+}
+
+impl Head {
+    pub fn new(identity: String, last: Position) -> Self {
+        Self { identity, last, stored: 0 }
+    }
+
+    /// Another place in the same stream.
+    pub fn at(&self, last: Position) -> Self {
+        Self::new(self.identity.clone(), last)
+    }
+
+    pub fn pass(&mut self, entry: &Entry) {
+        (self.last, self.stored) = (entry.position, entry.stored);
+    }
 }
 
 /// Ordered, append-only streams of messages that any number of processes share.
@@ -181,6 +199,11 @@ pub trait Log: Send + Sync {
     /// Of its first shard.
     fn head(&self, stream: Stream) -> Result<Head>;
 
+    /// When the event at a position was stored, if it is there and this log can tell.
+    fn stored_at(&self, _: Position) -> Result<Option<Nanos>> {
+        Ok(None)
+    }
+
     /// How far each of its shards goes.
     fn ends(&self, stream: Stream) -> Result<Vec<Position>> {
         Ok(vec![self.head(stream)?.last])
@@ -212,6 +235,14 @@ pub trait Reader {
 }
 
 impl dyn Log + '_ {
+    /// Whether the events still have a reader's place. A log that has lost its end may have grown past it again.
+    pub fn still_has(&self, place: &Head, head: &Head) -> Result<bool> {
+        let is_within = place.identity == head.identity && place.last <= head.last;
+        let is_plain = !is_within || place.stored == 0 || place.last == head.last;
+        let found = if is_plain { None } else { self.stored_at(place.last)? };
+        Ok(is_within && found.is_none_or(|stored| stored == place.stored))
+    }
+
     /// The matching entries after a position, until the reader has caught up.
     pub fn replay(
         &self,

@@ -13,8 +13,8 @@ use crate::{At, Head, Position, Result, sqlite};
 
 /// `jobs_by_age` has all that searches and sums read, so that they pass over no state.
 const SCHEMA: &str = "
-    CREATE TABLE cursor (identity TEXT NOT NULL, position INTEGER NOT NULL, skipped INTEGER NOT NULL);
-    INSERT INTO cursor VALUES ('', 0, 0);
+    CREATE TABLE cursor (identity TEXT NOT NULL, position INTEGER NOT NULL, stored INTEGER NOT NULL, skipped INTEGER NOT NULL);
+    INSERT INTO cursor VALUES ('', 0, 0, 0);
     CREATE TABLE jobs (id TEXT PRIMARY KEY, name TEXT, created INTEGER NOT NULL, open INTEGER NOT NULL,
         owner TEXT, status TEXT, readers TEXT, words TEXT, cpu REAL, requested REAL, wall REAL, lost REAL, state BLOB NOT NULL);
     CREATE INDEX jobs_by_age ON jobs (created, id, owner, status, readers, words, cpu, requested, wall, lost) WHERE name NOT NULL;
@@ -145,10 +145,14 @@ impl Snapshots {
     /// The stream that was folded, and how far.
     pub fn cursor(&self) -> Result<Head> {
         let head = |row: &rusqlite::Row| {
-            Ok(Head { identity: row.get(0)?, last: Position(row.get::<_, i64>(1)? as u64) })
+            Ok(Head {
+                identity: row.get(0)?,
+                last: Position(row.get::<_, i64>(1)? as u64),
+                stored: row.get(2)?,
+            })
         };
         self.db
-            .prepare_cached("SELECT identity, position FROM cursor")
+            .prepare_cached("SELECT identity, position, stored FROM cursor")
             .and_then(|mut query| query.query_row([], head))
             .at(&self.path)
     }
@@ -160,8 +164,8 @@ impl Snapshots {
         let advance = || {
             let transaction = self.db.unchecked_transaction()?;
             let moved = transaction.execute(
-                "UPDATE cursor SET identity = ?, position = ?, skipped = skipped + ? WHERE identity = ? AND position = ?",
-                params![to.identity, to.last.0 as i64, changes.skipped, from.identity, from.last.0 as i64],
+                "UPDATE cursor SET identity = ?, position = ?, stored = ?, skipped = skipped + ? WHERE identity = ? AND position = ?",
+                params![to.identity, to.last.0 as i64, to.stored, changes.skipped, from.identity, from.last.0 as i64],
             )?;
             if moved == 0 {
                 return Ok(());

@@ -199,7 +199,13 @@ fn the_head_names_the_stream_and_its_end(open: Open) {
     assert_eq!(before.last, Position::START);
     open().append(&[record(1, "a"), record(1, "b")]).unwrap();
     let last = replay(&*open(), events(), Position::START)[1].position;
-    assert_eq!(open().head(Stream::Events).unwrap(), Head { identity: before.identity, last });
+    assert_eq!(open().head(Stream::Events).unwrap(), before.at(last));
+    let (log, mut place) = (open(), before);
+    place.pass(&replay(&*log, events(), Position::START)[0]);
+    log.append(&[record(1, "later")]).unwrap();
+    let head = log.head(Stream::Events).unwrap();
+    assert!(log.still_has(&place, &head).unwrap());
+    assert!(!log.still_has(&Head { stored: place.stored - 1, ..place }, &head).unwrap());
     assert_eq!(open().head(Stream::Samples).unwrap().last, Position::START);
 }
 

@@ -127,9 +127,9 @@ impl Orders {
     /// the last that was taken in, even in a new log, so none can be obeyed twice.
     fn has_changed(&mut self, log: &dyn Log) -> Result<bool> {
         let head = log.head(Stream::Events)?;
-        let has_changed = head.identity != self.cursor.identity || head.last < self.cursor.last;
+        let has_changed = !log.still_has(&self.cursor, &head)?;
         if has_changed {
-            self.cursor = Head { last: Position::START, ..head };
+            self.cursor = head.at(Position::START);
             self.send(Vec::new());
         }
         Ok(has_changed)
@@ -164,7 +164,7 @@ impl Orders {
                     is_more = !more.is_empty();
                     entries.extend(more);
                 }
-                let Some(last) = entries.last().map(|entry| entry.position) else {
+                let Some(last) = entries.last() else {
                     if self.has_changed(log)? {
                         let _ = self.events.send(Event::Rejoin);
                         break;
@@ -188,7 +188,8 @@ impl Orders {
                     let _ = self.events.send(Event::Replaced);
                     return Ok(());
                 }
-                (self.cursor.last, self.through) = (last, through);
+                self.cursor.pass(last);
+                self.through = through;
                 self.send(orders);
             }
         }

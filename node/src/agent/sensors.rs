@@ -124,7 +124,7 @@ impl Runner {
         let identity = self.log.head(Stream::Events)?.identity;
         if identity != self.cursor.identity || newest < self.cursor.last {
             (self.cursor, self.scripts) =
-                (Head { identity, last: Position::START }, Scripts::default());
+                (Head::new(identity, Position::START), Scripts::default());
         }
         for entry in self.log.replay(filter, self.cursor.last)? {
             let entry = entry?;

@@ -132,9 +132,10 @@ pub(super) fn follow(hub: &Arc<Hub>) -> Result<()> {
     let ((_, queue), head) = (hub.shared()?, hub.log.head(Stream::Events)?);
     // After the head, so that a subscription which is not seen here comes after it.
     hub.read_directory()?;
-    let cursor = queue
-        .cursor()?
-        .filter(|cursor| cursor.identity == head.identity && cursor.last <= head.last);
+    let cursor = match queue.cursor()? {
+        Some(cursor) if hub.log.still_has(&cursor, &head)? => Some(cursor),
+        _ => None,
+    };
     if hub.directory().subscriptions.is_empty() {
         return (cursor.as_ref() != Some(&head))
             .then(|| queue.add(&[], &head))
@@ -143,7 +144,7 @@ pub(super) fn follow(hub: &Arc<Hub>) -> Result<()> {
     }
     let restored = Filter::job(Stream::Events, JobId::UPKEEP).about(Topic::Restored);
     let start = hub.log.newest(&[restored])?.remove(0).map_or(Position::START, |it| it.position);
-    let cursor = cursor.unwrap_or(Head { last: start, ..head });
+    let cursor = cursor.unwrap_or(head.at(start));
     let mut reader = hub.log.read(Filter::stream(Stream::Events), cursor.last)?;
     let mut reporter = Reporter { hub, cursor, jobs: HashMap::new(), letters: Vec::new() };
     while !hub.directory().subscriptions.is_empty() {
@@ -152,7 +153,7 @@ pub(super) fn follow(hub: &Arc<Hub>) -> Result<()> {
             Message::decode(&entry.payload)
                 .iter()
                 .try_for_each(|message| reporter.take_in(message, entry))?;
-            reporter.cursor.last = entry.position;
+            reporter.cursor.pass(entry);
         }
         if !entries.is_empty() {
             hub.meters

@@ -245,9 +245,14 @@ impl Log for Embedded {
         let query = "SELECT value, coalesce((SELECT seq FROM sqlite_sequence WHERE name = ?), 0) FROM identity";
         self.db()
             .query_row(query, [stream.name()], |row| {
-                Ok(Head { identity: row.get(0)?, last: Position(row.get::<_, i64>(1)? as u64) })
+                Ok(Head::new(row.get(0)?, Position(row.get::<_, i64>(1)? as u64)))
             })
             .at(&self.path)
+    }
+
+    fn stored_at(&self, Position(at): Position) -> Result<Option<Nanos>> {
+        let query = "SELECT max(stored) FROM events WHERE position = ?";
+        self.db().query_row(query, [at as i64], |row| row.get(0)).at(&self.path)
     }
 
     fn engine(&self) -> Engine {

@@ -19,7 +19,7 @@ use async_nats::jetstream::stream::{self, LastRawMessageErrorKind};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
 
-use xjob_schemas::{Filter, Stream};
+use xjob_schemas::{Filter, Nanos, Stream};
 
 use crate::{
     BLOB_REFRESH, Claim, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result, Stock,
@@ -259,10 +259,13 @@ impl Log for JetStream {
         let info =
             self.call(async { Ok(self.streams.parts[stream as usize][0].get_info().await?) })?;
         let mark = info.config.description.filter(|text| text.starts_with(MARK));
-        Ok(Head {
-            identity: mark.unwrap_or_else(|| info.created.unix_timestamp_nanos().to_string()),
-            last: Position(info.state.last_sequence),
-        })
+        let identity = mark.unwrap_or_else(|| info.created.unix_timestamp_nanos().to_string());
+        Ok(Head::new(identity, Position(info.state.last_sequence)))
+    }
+
+    fn stored_at(&self, Position(at): Position) -> Result<Option<Nanos>> {
+        let events = &self.streams.parts[Stream::Events as usize][0];
+        Ok(self.call(async { found(events.get_raw_message(at).await) })?.map(|entry| entry.stored))
     }
 
     fn engine(&self) -> Engine {

@@ -196,6 +196,10 @@ impl Log for Intake {
         self.log.head(stream)
     }
 
+    fn stored_at(&self, position: Position) -> Result<Option<xjob_schemas::Nanos>> {
+        self.log.stored_at(position)
+    }
+
     fn put_blob(&self, id: &str, bytes: &[u8]) -> Result<()> {
         self.log.put_blob(id, bytes)
     }
