@@ -11,13 +11,14 @@ from pathlib import Path
 
 from harness import free_port, output, resident_mib, running, until_ok
 
+# Bookkeeping stays for five minutes whatever is set, and the word that a job is forgotten for as long again.
 MINUTES, EVERY = 30, 3
-KEPT = "gc --age 1m --summary-age 2m --spare 1m --save"
+KEPT = "gc --age 5m --summary-age 5m --spare 1m --save"
 JOBS = [
-    "submit --wait --on 'loss < 1' --match 'loss=(?<loss>.*)' -- sh -c 'seq 2000; echo loss=0.5'",
+    "submit --wait --on 'loss < 1' --match 'loss=(?<loss>.*)' -- sh -c 'seq 20000; echo loss=0.5'",
     "submit --wait --array 1-5 -- true",
     "submit --wait --interval 50ms --mem 100M -- known storm 50 1",
-    "submit --wait --stage-out out --scratch -- sh -c 'head -c 20000 /dev/urandom > out'",
+    "submit --wait --stage-out out --scratch -- sh -c 'head -c 100000 /dev/urandom > out'",
     "run -- known threads 10 1",
     "ps --all",
 ]
@@ -25,7 +26,7 @@ JOBS = [
 
 def load(xjob: str, stop: threading.Event, codes: list[int]) -> None:
     for job in itertools.cycle(JOBS):
-        if stop.wait(0.5):
+        if stop.wait(0.2):
             return
         codes.append(subprocess.run(shlex.split(f"{xjob} {job}"), capture_output=True, check=False).returncode)
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use regex_lite::Regex;
+use regex_lite::{Regex, RegexBuilder};
 use xjob_aggregator::watch::is_built_in;
 use xjob_expr::classad::Expression;
 use xjob_expr::is_metric_name;
@@ -19,6 +19,9 @@ pub const MOST_CPUS: u32 = 1_000_000;
 pub const MOST_RETRIES: u32 = 1000;
 pub const MOST_AFTER: usize = 10_000;
 pub const MEMORY: RangeInclusive<i64> = 1 << 20..=1 << 50;
+/// Once it is compiled.
+const PATTERN_BYTES: usize = 256 << 10;
+pub const LINE_BYTES: usize = 64 << 10;
 pub const TIME: RangeInclusive<Nanos> = MILLISECOND..=10 * 365 * DAY;
 pub const INTERVAL: RangeInclusive<Nanos> = 10 * MILLISECOND..=3600 * SECOND;
 pub const LABEL_BYTES: usize = 255;
@@ -81,7 +84,7 @@ fn check_command(part: &Part) -> Checked {
     let bytes =
         part.command.iter().map(|word| word.len() + 1).sum::<usize>() + part.directory.len();
     require(!part.command.is_empty(), "it has no command")?;
-    require(bytes <= SHOWN_BYTES, "the command and its folder are too long")
+    require(bytes <= SHOWN_BYTES, "the command and its folder are too long: they may have 64 KiB")
 }
 
 /// The error has the line and the column.
@@ -313,7 +316,10 @@ fn check_array(indices: &Indices) -> Checked {
 
 /// Its named groups are metrics.
 pub fn pattern(text: &str) -> Result<Regex, String> {
-    let pattern = Regex::new(text).map_err(|error| error.to_string())?;
+    let pattern = RegexBuilder::new(text)
+        .size_limit(PATTERN_BYTES)
+        .build()
+        .map_err(|error| error.to_string())?;
     let names: Vec<_> = pattern.capture_names().flatten().collect();
     match names.iter().find(|name| is_built_in(name) || !is_metric_name(name)) {
         Some(name) => {

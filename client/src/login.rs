@@ -2,11 +2,15 @@
 
 use std::env;
 use std::io::ErrorKind;
+use std::io::Read;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+
+/// No more is read of a certificate with its key.
+const PEM_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -67,7 +71,9 @@ impl Login {
             (_, Some(url)) => Self { url, ..Self::default() },
         };
         let certificate = variable("XJOB_CERTIFICATE").map(|path| {
-            let pem = std::fs::read(&path).map_err(|error| {
+            let mut pem = Vec::new();
+            let file = std::fs::File::open(&path);
+            file.and_then(|file| file.take(PEM_BYTES).read_to_end(&mut pem)).map_err(|error| {
                 Error::Setting(format!("cannot read XJOB_CERTIFICATE, {path:?}: {error}"))
             })?;
             Ok(String::from_utf8_lossy(&pem).trim_start_matches('\u{feff}').to_owned())

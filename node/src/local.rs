@@ -105,8 +105,10 @@ fn complaints(location: &Location) -> Result<File> {
     Ok(complaints)
 }
 
-pub fn put_off_sweep(location: &Location, time: Duration) -> std::io::Result<()> {
-    File::create(location.companions().join(SWEEP_DUE))?.set_modified(SystemTime::now() + time)
+pub fn put_off_sweep(location: &Location, time: Duration) -> Result<()> {
+    xjob_store::make_folder(&location.companions())?;
+    Ok(File::create(location.companions().join(SWEEP_DUE))?
+        .set_modified(SystemTime::now() + time)?)
 }
 
 /// Has retention applied in the background. Not from inside a job, which would count that as its own work.

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from limit_table import between, case, flags, padded, refused
+from limit_table import between, case, flags, names, padded, refused
 
 
 def require(text):
@@ -51,9 +51,12 @@ def _(t, n):
     assert [is_error(t, f'size(strcat({text}, "{more}"))') for more in ("", "x")] == [False, True]
 
 
-RULES = "A unit's rules; a submitted job's `--match` patterns"
+RULES = "A unit's rules; its `patterns`; its `--match` flags; each one compiled"
 refused(RULES, "at most 100 rules", lambda t, n: t.xjob("run", *flags(n, "--on", "a > @"), "--", "true"))
-refused(RULES, "as many patterns", lambda t, n: t.submit(*flags(n, "--match", "(?<a@>x)")))
+refused(RULES, "as many patterns", lambda t, n: t.post(patterns=names(n, "(?<a@>x)")))
+refused(RULES, "at most 100 patterns", lambda t, n: t.xjob("run", *flags(n, "--match", "(?<a@>x)"), "true"))
+# Each character takes 32 bytes.
+refused(RULES, "size limit", lambda t, n: t.xjob("run", f"--match=(?<a>x{{{n // 32}}})", "true"), at=False)
 refused("A rule", "at most 4,096 bytes", rule(lambda n: padded(n, "a >", "1")))
 between("The window of `rate`", "from 100ms to 1h", rule(lambda n: f"rate(a, {n}s) > 1"), 0.001)
 

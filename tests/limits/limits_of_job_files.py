@@ -79,7 +79,7 @@ refused(MULTI, "at most 10,000 jobs", rsl(lambda n: "+" + "(&(executable=/bin/tr
 
 JDL = "JDL: open ads and lists; attributes in a chain of references; values with those followed"
 refused(JDL, "at most 32 ads and lists", jdl(lambda n: f"A = {'{' * (n - 1)}{'}' * (n - 1)}"))
-refused(JDL, "through more than 64 others", jdl(chain))
+refused(JDL, "through 64 others", jdl(chain))
 refused(JDL, "more than 32 MiB", jdl(repeated_reference), at=False)
 
 NODES = "A collection or DAG: nodes; their files; a node's name"

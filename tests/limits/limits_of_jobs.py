@@ -4,7 +4,6 @@ import fcntl
 from datetime import UTC, datetime, timedelta
 
 from limit_table import between, case, counted, each, flags, names, refused
-from limit_trial import CAP
 
 
 def flag(name: str):
@@ -54,7 +53,8 @@ refused("An array's tasks; ranges", "in 1,000 ranges", lambda t, n: t.submit("--
 LINES = "`--each-line`: lines; each; the file"
 refused(LINES, "more than 1,000,000 lines", lambda t, n: t.submit("--each-line=-", stdin="x\n" * n), at=False)
 refused(LINES, "a line longer than 64 KiB", lambda t, n: t.submit("--each-line=-", stdin="x" * n))
-refused(LINES, "larger than 256 MiB", lambda t, n: t.submit("--each-line", t.sparse("lines", n), cap=2 * CAP), at=False)
+refused(LINES, "larger than 256 MiB", lambda t, n: t.submit("--each-line", t.sparse("lines", n)), at=False)
+refused("One of `lines`, in a job file or over HTTP", "longer than 64 KiB", lambda t, n: t.post(lines=["x" * n]))
 
 PARAMETERS = "Parameters; a value"
 counted(PARAMETERS, "at most 256 parameters", lambda t, i: t.http("PUT", f"jobs/{t.held}/params/p{i}", {"value": "1"}))

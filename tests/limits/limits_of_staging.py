@@ -51,7 +51,7 @@ refused(NAMED, "at most 4,096 bytes", lambda t, n: t.submit("--stage-in", "file:
 INPUTS = "The submitter's inputs: files and folders; size; parts of a path"
 refused(INPUTS, "100,000 files and folders", many_files, at=False)
 refused(INPUTS, "can stage in 64 GiB", lambda t, n: t.submit("--stage-in", t.sparse("large", n)), at=False)
-refused(INPUTS, "nested over 64 deep", deep)
+refused(INPUTS, "over 64 parts", deep)
 refused("Inputs with `{task}` or `{rank}`, over all units", "10,000 inputs of their own", own_inputs, at=False)
 refused("`script` and `files` together", "512 KiB together", lambda t, n: t.post(files={"a": "x" * (n - 1)}))
 refused("Redirects of an input's URL", "redirects", redirected)

@@ -199,6 +199,13 @@ fn a_running_job_that_fills_the_log_loses_only_old_samples() {
 }
 
 #[test]
+fn limits_that_are_saved_first_thing_set_the_next_sweep() {
+    let world = World::new(Log::JetStream);
+    world.gc(0, "--spare 1m --save");
+    world.sh("test $(stat -c %Y home/*/nats-*/sweep-due) -le $(($(date +%s) + 60))").ok();
+}
+
+#[test]
 fn saved_limits_are_applied_unasked() {
     let world = World::new(Log::Embedded);
     let limits =

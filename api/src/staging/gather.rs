@@ -149,7 +149,7 @@ impl Found {
                     self.files.insert(item.clone(), (real.clone(), about));
                 }
                 ensure!(self.files.len() <= MOST_FILES, "it has over 100,000 files and folders");
-                ensure!(above.len() < DEEPEST, "its folders are nested over 64 deep");
+                ensure!(above.len() < DEEPEST, "a path in it has over 64 parts");
                 above.push(real.clone());
                 for name in names {
                     self.add(&real.join(&name), item.join(&name), fence, above)?;

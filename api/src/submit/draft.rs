@@ -163,6 +163,11 @@ fn tasks(spec: &Spec, origin: &Origin) -> Result<(Option<Indices>, Option<u32>)>
         "array, lines, and the fields of a parallel job exclude each other",
     ))?;
     valid(require(lines != Some(0), "lines is empty"))?;
+    let is_short = |line: &String| line.len() <= limits::LINE_BYTES;
+    valid(require(
+        spec.lines.iter().flatten().all(is_short),
+        "lines has a line longer than 64 KiB",
+    ))?;
     let array = spec.array.as_deref().map(limits::array).transpose();
     let (array, concurrency) = array.map_err(|cause| refused(format!("array: {cause}")))?.unzip();
     let of_lines = lines.map(|lines| Indices(vec![(1, lines as u32, 1)]));

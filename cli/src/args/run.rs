@@ -106,6 +106,10 @@ impl JobArgs {
         let problems = [
             (self.rules.len() > MOST_RULES, format!("a unit can have at most {MOST_RULES} rules")),
             (
+                self.patterns.len() > MOST_RULES,
+                format!("a job can have at most {MOST_RULES} patterns"),
+            ),
+            (
                 self.summary.is_some() && self.summary == self.trace,
                 "--summary and --trace name the same file".into(),
             ),

@@ -1,7 +1,6 @@
 //! `xjob app`
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -64,9 +63,7 @@ pub(crate) fn run(AppCommands::App(command): AppCommands, out: &mut dyn Write) -
 
 /// With the file's very text.
 fn read(path: &Path) -> Result<(String, Template)> {
-    let mut bytes = Vec::new();
-    let file = File::open(if path == "-" { Path::new("/dev/stdin") } else { path });
-    file.and_then(|file| file.take(TEMPLATE_BYTES as u64 + 1).read_to_end(&mut bytes))
+    let bytes = super::read_up_to(path, TEMPLATE_BYTES as u64)
         .with_context(|| format!("cannot read {path:?}"))?;
     let template = Template::read(&bytes).with_context(|| path.display().to_string())?;
     template

@@ -1,6 +1,6 @@
 //! `xjob cluster` and `xjob pilot`
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -133,9 +133,7 @@ fn changed(mut cluster: Cluster, args: ClusterArgs) -> Result<Cluster> {
 }
 
 fn read_driver(path: &str) -> Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(DRIVER_BYTES + 1).read_to_end(&mut bytes))
+    let bytes = super::read_up_to(path.as_ref(), DRIVER_BYTES)
         .with_context(|| format!("cannot read {path}"))?;
     ensure!(bytes.len() as u64 <= DRIVER_BYTES, "{path} is larger than 64 KiB");
     let source = String::from_utf8(bytes).ok().with_context(|| format!("{path} is not UTF-8"))?;

@@ -34,7 +34,8 @@ mod wait;
 mod watch;
 mod why;
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use xjob_aggregator::JobState;
@@ -138,6 +139,13 @@ fn ask(target: Target, request: &Request) -> Result<Reply> {
     }
     let service = service()?;
     service.ask(&one_job(&service, target.job)?, target.unit, request)
+}
+
+/// One byte more than `most` if it has that many. `-` is stdin.
+fn read_up_to(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let file = std::fs::File::open(if path == "-" { Path::new("/dev/stdin") } else { path })?;
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(most + 1) as usize);
+    file.take(most + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 fn print_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {

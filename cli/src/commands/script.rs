@@ -3,8 +3,7 @@
 mod console;
 mod functions;
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -25,10 +24,7 @@ pub(crate) fn run(command: ScriptCommands, out: &mut dyn Write) -> Result<i32> {
 }
 
 fn read_source(path: &Path) -> Result<String> {
-    let file: Box<dyn Read> =
-        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    file.take(lua::SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let bytes = super::read_up_to(path, lua::SOURCE_BYTES as u64)?;
     ensure!(bytes.len() <= lua::SOURCE_BYTES, "a script can have at most 64 KiB");
     String::from_utf8(bytes).map_err(|error| {
         let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];

@@ -91,7 +91,7 @@ impl<'a> Scope<'a> {
         let bytes = if let Kind::Leaf(leaf) = &node.kind { leaf.len() } else { 0 };
         self.ledger.spend(node.at, bytes + 32)?;
         if self.depth == DEEPEST {
-            return Err((node.at, "this refers to itself, or through more than 64 others".into()));
+            return Err((node.at, "this refers to itself, or through 64 others".into()));
         }
         Ok(Self { depth: self.depth + 1, ..self })
     }

@@ -138,6 +138,7 @@ impl Actions {
                 Err(ureq::Error::BadUri(_) | ureq::Error::Http(_)) => {
                     return Err("the address is not valid".into());
                 }
+                Err(ureq::Error::Timeout(_)) => return Err("it gave no answer in 10 s".into()),
                 Err(error) => return Err(error.to_string()),
             };
             if status.is_success() {

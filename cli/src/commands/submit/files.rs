@@ -1,26 +1,19 @@
 //! The files that `xjob submit` reads: a job file, and the lines of an array.
 
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use xjob_api::NO_JOB_FILE;
-use xjob_api::limits::MOST_TASKS;
+use xjob_api::limits::{LINE_BYTES, MOST_TASKS};
 use xjob_languages::{Document, FILE_BYTES, Language, plain_script};
 use xjob_schemas::Bytes;
 
+use crate::commands::read_up_to;
+
 const LINES_BYTES: u64 = 256 << 20;
-const LINE_BYTES: usize = 64 << 10;
 const EXTENSIONS: [&str; 9] =
     ["toml", "jsdl", "xml", "rsl", "xrsl", "jdl", "sbatch", "slurm", "pbs"];
-
-/// One byte more than `most` if it has that many. `-` is stdin.
-fn read(path: &Path, most: u64) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(if path == "-" { Path::new("/dev/stdin") } else { path })?;
-    file.take(most + 1).read_to_end(&mut bytes).map(|_| bytes)
-}
 
 /// `None` if it is a program to be run.
 pub(super) fn read_job_file(path: &Path, language: Option<Language>) -> Result<Option<Document>> {
@@ -28,14 +21,15 @@ pub(super) fn read_job_file(path: &Path, language: Option<Language>) -> Result<O
     let is_meant = language.is_some() || path == "-" || EXTENSIONS.iter().any(is_named);
     let file = path.metadata().ok().filter(|file| !file.is_dir());
     let is_runnable = file.as_ref().is_some_and(|file| file.permissions().mode() & 0o111 != 0);
-    let bytes = match read(path, FILE_BYTES as u64) {
+    let bytes = match read_up_to(path, FILE_BYTES as u64) {
         Err(_) if !is_meant && (file.is_none() || is_runnable) => return Ok(None),
         bytes => bytes.with_context(|| format!("cannot read {path:?}"))?,
     };
     let (name, folder) =
         (path.file_name().unwrap_or_default().to_string_lossy(), path.with_file_name(""));
-    let include =
-        |name: &str| read(&folder.join(name), FILE_BYTES as u64).map_err(|error| error.to_string());
+    let include = |name: &str| {
+        read_up_to(&folder.join(name), FILE_BYTES as u64).map_err(|error| error.to_string())
+    };
     let found = xjob_languages::read(&name, &bytes, language, &include);
     let has_folder = path.parent().is_some_and(|folder| folder != "");
     Ok(match found.with_context(|| path.display().to_string())? {
@@ -53,7 +47,7 @@ pub(super) fn read_job_file(path: &Path, language: Option<Language>) -> Result<O
 
 /// Those that are not blank, as they are.
 pub(super) fn read_lines(path: &Path) -> Result<Vec<Bytes>> {
-    let bytes = read(path, LINES_BYTES).with_context(|| format!("cannot read {path:?}"))?;
+    let bytes = read_up_to(path, LINES_BYTES).with_context(|| format!("cannot read {path:?}"))?;
     ensure!(bytes.len() as u64 <= LINES_BYTES, "{path:?} is larger than 256 MiB");
     ensure!(
         !bytes.contains(&0),
