@@ -123,6 +123,8 @@ def restart_nats() -> None:
     with nats_process() as (url, server):
         xjob, held = f"env XJOB_URL={url} xjob", 0
         for count in COUNTS:
+            if count > 100_000 and " v2.9." in output("nats-server --version"):
+                return print("  With more, a 2.9 server answers too late. Put a later one on PATH.")
             with running(f"{xjob} manager"), running(f"{xjob} agent --allow-root"):
                 job = output(f"{xjob} submit --wait --quiet true")
             asyncio.run(publish_copies(url, job, count - held))

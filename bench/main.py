@@ -56,7 +56,7 @@ def main(names: list[str]) -> None:
         os.chdir(scratch)
         os.environ.update(XJOB_HOME=f"{scratch}/home", PATH=f"{scratch}:{os.environ['PATH']}")
         print("Medians, with quartiles in brackets.")
-        for name in names or BENCHMARKS:
+        for name in names or [name for name in BENCHMARKS if name != "soak"]:
             BENCHMARKS[name]()
 
 

@@ -63,7 +63,7 @@ fn tree(unit: &UnitView) -> Vec<(String, &ProcessView)> {
     order
 }
 
-/// Its command line, led by its name if that is not the program's.
+/// Its command line without the program's folder, led by its name if that is not the program's.
 fn title(process: &ProcessView) -> String {
     let name = &process.task.name;
     match &process.command {
@@ -72,7 +72,8 @@ fn title(process: &ProcessView) -> String {
                 word.rsplit('/').next().is_some_and(|file| file.starts_with(name.as_str()))
             }) =>
         {
-            text::command(words)
+            let file = words[0].rsplit('/').next().filter(|_| words[0].starts_with('/'));
+            text::command(&[&[file.unwrap_or(&words[0]).to_owned()], &words[1..]].concat())
         }
         Some(words) => format!("[{name}] {}", text::command(words)),
         None => format!("[{name}]"),
@@ -90,25 +91,28 @@ fn figure(process: &ProcessView, metric: Metric) -> String {
     text::metric(metric, value) + if stale { "+" } else { "" }
 }
 
+/// Once all have ended, their wall time takes the place of what only the living have.
 pub(crate) fn process_table(unit: &UnitView) -> Table {
-    let mut table = Table::new(&[
-        ">PID", "STATE", ">CORES", ">CPU", ">RSS", ">PSS", ">PEAK", ">READ", ">WRITTEN", "COMMAND",
-    ]);
+    let is_over = unit.processes.iter().all(|process| process.task.ended.is_some());
+    let middle: &[_] =
+        if is_over { &[">WALL", ">CPU"] } else { &[">CORES", ">CPU", ">RSS", ">PSS"] };
+    let mut table = Table::new(
+        &[&[">PID", "STATE"], middle, &[">PEAK", ">READ", ">WRITTEN", "COMMAND"]].concat(),
+    );
     for (indent, process) in tree(unit) {
-        let TaskView { state, values, .. } = &process.task;
+        let TaskView { state, values, started, ended, .. } = &process.task;
         let state = match (state, process.exit_code, process.signal) {
             (Some(TaskState::Ended), Some(code), _) => format!("exit {code}"),
             (Some(TaskState::Ended), _, Some(signal)) => text::signal(signal),
             _ => text::word(state),
         };
-        let sizes = [Metric::RSS, Metric::PSS, Metric::PEAK_MEMORY, Metric::READ, Metric::WRITTEN]
-            .map(|metric| figure(process, metric));
-        let first = [
-            process.pid.to_string(),
-            state,
-            cores(process.task.cores),
-            duration(values.get(Metric::CPU)),
-        ];
+        let pace = match ended.filter(|_| is_over) {
+            Some(ended) => duration(Some(ended - started)),
+            None => cores(process.task.cores),
+        };
+        let first = [process.pid.to_string(), state, pace, duration(values.get(Metric::CPU))];
+        let sizes = [Metric::RSS, Metric::PSS, Metric::PEAK_MEMORY, Metric::READ, Metric::WRITTEN];
+        let sizes = sizes[if is_over { 2 } else { 0 }..].iter().map(|&it| figure(process, it));
         table.row(first.into_iter().chain(sizes).chain([indent + &title(process)]));
     }
     table

@@ -87,7 +87,8 @@ pub fn outside_settings(host: &str, may_use_tls: bool) -> ConfigBuilder<AgentSco
 fn host_authorities() -> RootCerts {
     static ROOTS: LazyLock<RootCerts> = LazyLock::new(|| {
         let found = rustls_native_certs::load_native_certs().certs;
-        found.iter().map(|der| Certificate::from_der(der).to_owned()).into()
+        let own = found.iter().map(|der| Certificate::from_der(der).to_owned());
+        if found.is_empty() { RootCerts::WebPki } else { own.into() }
     });
     ROOTS.clone()
 }
@@ -256,7 +257,7 @@ impl Server {
             cause.trim_start_matches("io: ")
         };
         if cause.contains("ertificate") {
-            let advice = "use the whole URL that its administrator gave, with any #ca=";
+            let advice = "use the whole URL that its administrator gave, with any #ca=; another name for the server must be among the hosts in its server.toml";
             Error::Setting(format!(
                 "cannot make a safe link to {}: {cause}; {advice}",
                 self.address

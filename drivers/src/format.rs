@@ -66,6 +66,9 @@ pub(crate) struct Flags {
     pub allow: Option<Pattern>,
     pub deny: Option<Pattern>,
     pub whole_nodes: Option<Pattern>,
+    pub tasks: Option<Pattern>,
+    pub memory: Option<Pattern>,
+    pub time: Option<Pattern>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

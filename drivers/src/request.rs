@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use xjob_schemas::Dialect;
 
-use crate::format::{Format, matches};
+use crate::format::{Format, Pattern, matches};
 use crate::template::{Values, quoted};
 
 pub(crate) const RANK: &str = "XJOB_BATCH_RANK";
@@ -156,12 +156,17 @@ impl Request {
             }
         }
         let mut values = self.values();
+        let has = |kind: &Option<Pattern>| flags.iter().any(|flag| matches(kind.as_ref(), flag));
         // A job can get more CPUs than it asks for, and memory for each of them would be too much.
         // But several tasks that have theirs by the node cannot be started one beside another.
-        let is_whole = flags.iter().any(|flag| matches(format.flags.whole_nodes.as_ref(), flag));
-        if self.task_count() == 1 || is_whole && self.nodes.or(self.tasks_per_node).is_some() {
-            values.extend([("if_by_node", vec![String::new()]), ("if_by_cpu", Vec::new())]);
-        }
+        let is_by_node = match has(&format.flags.whole_nodes) {
+            true => self.task_count() == 1 || self.nodes.or(self.tasks_per_node).is_some(),
+            false => self.task_count() == 1 && !has(&format.flags.tasks),
+        };
+        let holds =
+            |holds: bool| Vec::from_iter((holds && !has(&format.flags.memory)).then(String::new));
+        values.extend([("if_by_node", holds(is_by_node)), ("if_by_cpu", holds(!is_by_node))]);
+        values.extend(has(&format.flags.time).then_some(("least_minutes", Vec::new())));
         values.insert("flags", flags);
         Ok(values)
     }

@@ -160,6 +160,20 @@ fn slurm_with_accounting() {
     }
 }
 
+#[test]
+fn slurm_is_not_asked_for_what_its_flags_would_contradict() {
+    let written = |flag| {
+        let one = Request { tasks: Some(1), ..request(1, &[flag]) };
+        let (_, system) = Case::submit("slurm", &one, "81\n", "81", "");
+        let script = system.files.borrow()["/home/ana/my jobs/batch.sh"].clone();
+        ["--mem=100M", "--mem-per-cpu=50M", "--time-min=1"].map(|line| script.contains(line))
+    };
+    assert_eq!(written("--qos=low"), [true, false, true]);
+    assert_eq!(written("--ntasks=4"), [false, true, true]);
+    assert_eq!(written("--mem-per-cpu=1G"), [false, false, true]);
+    assert_eq!(written("-t1"), [true, false, false]);
+}
+
 fn qstat(state: &str, more: &str) -> String {
     format!(
         "Job Id: 6.head\n    Job_Name = other\n    job_state = Q\n\nJob Id: 61.head.example.org\n    \

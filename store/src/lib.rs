@@ -134,7 +134,7 @@ pub enum Claim {
 }
 
 /// Which stream this is, and how far it goes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Head {
     /// Changes when the stream is made anew, which voids all positions in it.
     pub identity: String,
@@ -142,6 +142,13 @@ pub struct Head {
     /// Of a reader's place: when the entry there was stored. 0 if that is not known.
     #[serde(default)]
     pub stored: Nanos,
+}
+
+/// A reader's place equals the stream's head once it has read all.
+impl PartialEq for Head {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.identity, self.last) == (&other.identity, other.last)
+    }
 }
 
 impl Head {
@@ -238,8 +245,7 @@ impl dyn Log + '_ {
     /// Whether the events still have a reader's place. A log that has lost its end may have grown past it again.
     pub fn still_has(&self, place: &Head, head: &Head) -> Result<bool> {
         let is_within = place.identity == head.identity && place.last <= head.last;
-        let is_plain = !is_within || place.stored == 0 || place.last == head.last;
-        let found = if is_plain { None } else { self.stored_at(place.last)? };
+        let found = if is_within && place.stored != 0 { self.stored_at(place.last)? } else { None };
         Ok(is_within && found.is_none_or(|stored| stored == place.stored))
     }
 

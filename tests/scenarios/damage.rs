@@ -177,12 +177,17 @@ fn a_log_of_a_newer_version_is_refused_untouched() {
 
 #[test]
 fn a_log_that_went_back_and_has_grown_again_is_noticed() {
-    let world = World::new(Log::Embedded);
-    world.run("--name early true");
-    world.sh("mkdir copy; cp home/*/log.db* copy").ok();
-    world.run("--name lost true");
-    world.sh("cp copy/* $(dirname home/*/log.db)").ok();
-    world.sh("for name in next newest; do xjob run --quiet --name $name true; done").ok();
-    world.sh("xjob ps --all --json >listed").says(0, "has lost the latest events");
-    assert_eq!(column(list(&world.json("cat listed")), "name"), json!(["early", "next", "newest"]));
+    for later in [&["next"][..], &["next", "newest"]] {
+        let world = World::new(Log::Embedded);
+        world.run("--name early true");
+        world.sh("mkdir copy; cp home/*/log.db* copy").ok();
+        world.run("--name lost true");
+        world.sh("cp copy/* home/*/").ok();
+        later.iter().for_each(|name| _ = world.sh(&format!("xjob run --name {name} true")).ok());
+        world.sh("xjob ps --all --json >listed").says(0, "has lost the latest events");
+        assert_eq!(
+            column(list(&world.json("cat listed")), "name"),
+            json!([&["early"], later].concat())
+        );
+    }
 }

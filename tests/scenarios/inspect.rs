@@ -187,3 +187,15 @@ fn a_real_build_is_summed_up(world: World) {
 }
 
 for_each!([Root User Ptrace] [Embedded JetStream Server]: a_real_build_is_summed_up);
+
+#[test]
+fn ended_processes_show_their_wall_time_and_no_folder() {
+    let world = World::new(Log::Embedded);
+    world.run("/bin/sleep 1");
+    let shown = world.sh("xjob ps last").ok().out;
+    let rows: Vec<Vec<_>> = shown.lines().map(|line| line.split_whitespace().collect()).collect();
+    let [.., head, row] = &rows[..] else { panic!("{shown}") };
+    assert_eq!(head[..5], ["PID", "STATE", "WALL", "CPU", "PEAK"]);
+    assert!(row[3].trim_end_matches('s').parse::<f64>().unwrap() >= 1.0, "{shown}");
+    assert_eq!(row[row.len() - 2..], ["sleep", "1"]);
+}

@@ -221,3 +221,11 @@ fn bad_submissions_are_refused_and_queue_nothing() {
     );
     assert_eq!(world.json("xjob ps --all --json"), json!([]));
 }
+
+#[test]
+fn the_manager_and_the_agent_that_a_submission_starts_leave_for_good() {
+    let world = World::new(Log::Embedded);
+    world.sh("xjob submit --wait true").ok();
+    world.sh("for lock in home/*/manager.lock home/*/agent.lock; do flock -w 90 $lock true || exit; done").ok();
+    world.sh("flock -n home/*/manager.lock true").ok();
+}

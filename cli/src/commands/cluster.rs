@@ -61,7 +61,9 @@ pub(crate) fn agent(args: AgentArgs) -> Result<()> {
         text::count(options.cpus.into(), "CPU", "CPUs"),
         bytes(Some(options.memory_bytes))
     );
-    let greeting = format!("node {} has joined {location} with {offer}", options.name);
+    let alone = "; it serves only this machine's queue, as XJOB_URL has no cluster's join token";
+    let alone = if location.is_embedded() { alone } else { "" };
+    let greeting = format!("node {} has joined {location} with {offer}{alone}", options.name);
     xjob_node::serve(location, options, || {
         _ = (!args.on_demand).then(|| crate::complain(&greeting))
     })

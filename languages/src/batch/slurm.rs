@@ -80,15 +80,15 @@ pub(super) fn read(flags: &[Flag], draft: &mut Draft) -> Result<(), Slip> {
     }
     let last = |name| flags.iter().rfind(|flag| flag.name == name);
     if let Some(flag) = last("--ntasks-per-gpu") {
-        match draft.shape.gpus {
-            Some((gpus, Per::Job)) => draft.shape.tasks = Some(gpus * flag.count()?),
-            Some((gpus, Per::Node)) => draft.shape.tasks_per_node = Some(gpus * flag.count()?),
-            _ => {
-                return Err((
-                    flag.at,
-                    "--ntasks-per-gpu needs --gpus, --gpus-per-node or --gres".into(),
-                ));
+        let (shape, each) = (&mut draft.shape, flag.count()?);
+        match (shape.gpus, shape.tasks) {
+            (None, Some(tasks)) => shape.gpus = Some((tasks.div_ceil(each), Per::Job)),
+            (Some(_), Some(_)) => {
+                draft.warn(flag, "is ignored, as the tasks and the GPUs are given")
             }
+            (Some((gpus, Per::Job)), _) => shape.tasks = Some(gpus * each),
+            (Some((gpus, Per::Node)), _) => shape.tasks_per_node = Some(gpus * each),
+            _ => return Err(flag.expected("--ntasks, --gpus, --gpus-per-node or --gres beside it")),
         }
     }
     let mut path = |name| last(name).map(|flag| pattern(flag, draft));

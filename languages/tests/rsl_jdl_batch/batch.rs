@@ -109,6 +109,8 @@ fn tasks_that_share_gpus_still_do_on_slurm() {
     check("#SBATCH --ntasks-per-node=4 --gres=gpu:4", flags("--gpus-per-node=4"), &[]);
     check("#SBATCH -n4 -G4", flags("--gpus=4"), &[]);
     check("#SBATCH -n4 --gpus-per-task=1", json!({"batch_flags": null}), &[]);
+    check("#SBATCH -n4 --ntasks-per-gpu=2", json!({"cpus": 4, "gpus": 2}), &["as one unit"]);
+    check("#SBATCH -n2 -G2 --ntasks-per-gpu=4", json!({"ranks": 2}), &["is ignored"]);
     check("#SBATCH -G2 --ntasks-per-gpu=2", json!({"cpus": 4, "gpus": 2}), &["as one unit"]);
 }
 
@@ -251,7 +253,7 @@ fn errors_name_the_cause_and_the_place() {
         ("#SBATCH -a 0-1000000", "at most 1,000,000 tasks"),
         ("#SBATCH --gres=gpu:a:1,gpu:b:2", "GPUs of one model"),
         ("#SBATCH --gpus-per-node=a:3,b:1", "GPUs of one model"),
-        ("#SBATCH --ntasks-per-gpu=2", "needs --gpus"),
+        ("#SBATCH --ntasks-per-gpu=2", "needs --ntasks, --gpus"),
         ("#SBATCH -N 1,3-2", "a number of nodes"),
         ("#SBATCH -a 9-1", "numbers such as"),
         ("#SBATCH -a 1-2 -N2", "only one node"),

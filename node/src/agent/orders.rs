@@ -125,9 +125,9 @@ impl Orders {
 
     /// True if the log has lost events, so that all must be read again. Orders are numbered on from
     /// the last that was taken in, even in a new log, so none can be obeyed twice.
-    fn has_changed(&mut self, log: &dyn Log) -> Result<bool> {
+    fn has_changed(&mut self, log: &dyn Log, place: Head) -> Result<bool> {
         let head = log.head(Stream::Events)?;
-        let has_changed = !log.still_has(&self.cursor, &head)?;
+        let has_changed = !log.still_has(&place, &head)?;
         if has_changed {
             self.cursor = head.at(Position::START);
             self.send(Vec::new());
@@ -152,7 +152,7 @@ impl Orders {
         has_joined: &mut bool,
     ) -> Result<()> {
         loop {
-            if self.has_changed(log)? | outage.end() {
+            if self.has_changed(log, self.cursor.clone())? | outage.end() {
                 let _ = self.events.send(Event::Rejoin);
             }
             let mut reader = log.read(Filter::job(Stream::Events, self.node), self.cursor.last)?;
@@ -165,7 +165,8 @@ impl Orders {
                     entries.extend(more);
                 }
                 let Some(last) = entries.last() else {
-                    if self.has_changed(log)? {
+                    // While the log answers, its head is enough to ask for.
+                    if self.has_changed(log, self.cursor.at(self.cursor.last))? {
                         let _ = self.events.send(Event::Rejoin);
                         break;
                     }

@@ -161,7 +161,7 @@ impl Log for Intake {
     fn append(&self, records: &[Record]) -> Result<()> {
         let mut requests = records.iter().filter(|record| record.subject.topic == Topic::Request);
         if requests.any(|record| self.shared.folder(record.subject.job).exists()) {
-            let cause = "with no server, a job on another host can only be read; use scancel";
+            let cause = "with no server, a job on another host can only be read; use scancel to end it, and --on in its script for rules";
             return Err(Error::refused(409, cause));
         }
         self.log.append(records)
