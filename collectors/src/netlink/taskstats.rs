@@ -35,6 +35,7 @@ const FIELDS: [(usize, Metric, i64); 13] = [
 ];
 const NAME: std::ops::Range<usize> = 80..112;
 const STATUS: usize = 4;
+const TIMES_RUN: usize = 16;
 const TID: usize = 128;
 const MISLAID_VERSION: u16 = 15;
 
@@ -132,8 +133,8 @@ fn parse(body: &[u8]) -> Option<(Pid, Report)> {
     let value = |(offset, metric, factor)| {
         Some((metric, (u64_at(stats, offset)? as i64).saturating_mul(factor)))
     };
-    // A kernel without delay accounting leaves the scheduler's two figures at zero.
-    let fields = &FIELDS[if value(FIELDS[1])?.1 == 0 { 2 } else { 0 }..];
+    // A kernel without delay accounting leaves the scheduler's figures at zero.
+    let fields = &FIELDS[if u64_at(stats, TIMES_RUN)? == 0 { 2 } else { 0 }..];
     let last = LastWords {
         name: change::name(stats.get(NAME)?),
         values: fields.iter().copied().filter_map(value).collect(),

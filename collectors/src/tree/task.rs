@@ -86,7 +86,8 @@ impl Thread {
         };
         // The scheduler's figure can be a tick behind. perf's is current, but in a virtual
         // machine it includes the time that the host gave to others.
-        if let (Some(cpu), Some(counted)) = (last.get(Metric::CPU), task_clock) {
+        if let Some(counted) = task_clock {
+            let cpu = last.get(Metric::CPU).unwrap_or(counted);
             last.set(Metric::CPU, counted.clamp(cpu, cpu + TICK));
         }
         // User and system time count ticks. As the kernel does, keep only their ratio.
