@@ -18,7 +18,7 @@ pub fn hash(bytes: &[u8]) -> String {
 pub fn random<const BYTES: usize>() -> String {
     let mut bytes = [0; BYTES];
     SystemRandom::new().fill(&mut bytes).expect("the kernel gives random bytes");
-    hex::encode(&bytes)
+    hex::encode(bytes)
 }
 
 #[expect(
