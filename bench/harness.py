@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 NOBODY = 65534
 # How many times its usual size each workload is.
@@ -136,6 +137,13 @@ def nats_server() -> Iterator[str]:
     """Gives its URL."""
     with nats_process() as (url, _):
         yield url
+
+
+def both_logs() -> Iterator[str]:
+    """Names each log while the environment points to it."""
+    yield "embedded"
+    with nats_server() as url, patch.dict(os.environ, XJOB_URL=url):
+        yield "JetStream"
 
 
 def cpu_seconds(pid: int) -> float:

@@ -1,18 +1,15 @@
 """What a push costs, how many a second get through, and how soon a subscriber hears of one."""
 
 import json
-import os
 import shlex
 import socket
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from unittest.mock import patch
 
-from harness import SCALE, cpu_seconds, in_turns, nats_server, report, resident_mib, running
+from harness import SCALE, both_logs, cpu_seconds, in_turns, report, resident_mib, running
 
 PYTHON_PROGRAM = Path(__file__).resolve().with_name("push") / "cost.py"
 # The programs rest for 20 ms after each burst, so the ring never fills. They fail if a push is dropped.
@@ -43,13 +40,6 @@ def push() -> None:
             "xjob, by name": f"{python} lookup {port}",
         }
         report("One push from Python, ns", in_turns(6, interpreted, nanoseconds))
-
-
-def both_logs() -> Iterator[str]:
-    """Names each log while the environment points to it."""
-    yield "embedded"
-    with nats_server() as url, patch.dict(os.environ, XJOB_URL=url):
-        yield "JetStream"
 
 
 def rate() -> None:

@@ -16,6 +16,7 @@ import nats
 from harness import (
     ROUNDS,
     SCALE,
+    both_logs,
     cpu_seconds,
     in_turns,
     nats_process,
@@ -148,8 +149,13 @@ def fleet() -> None:
 
 
 def export() -> None:
-    filled = pipeline(recording(100), f"fill {10_000_000 * SCALE}")
-    print(f"\nExporting {filled['samples']:,} samples: millions a second; peak MiB; bytes for each")
+    for log in both_logs():
+        export_from(log)
+
+
+def export_from(log: str) -> None:
+    filled = pipeline(record(f"timeout 40 {spinners(100)}"), f"fill {10_000_000 * SCALE}")
+    print(f"\nExporting {filled['samples']:,} samples, {log}: millions a second; peak MiB; bytes for each")
     for path in map(Path, ("trace.arrow", "trace.parquet", "trace.prv")):
         rates, peaks = [], []
         for _ in range(min(3, ROUNDS)):

@@ -5,21 +5,40 @@ import os
 import shlex
 import subprocess
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import ROUNDS, SCALE, cpu_seconds, identities, in_turns, output, report, resident_mib, running, seconds
+from harness import (
+    ROUNDS,
+    SCALE,
+    cpu_seconds,
+    identities,
+    in_turns,
+    nats_process,
+    nats_server,
+    output,
+    report,
+    resident_mib,
+    running,
+    seconds,
+)
 
 MANIFEST = Path(__file__).resolve().parents[1] / "Cargo.toml"
 
 
-def xjob_runs(job: str) -> dict[str, str]:
-    return {f"xjob as {who}": f"{prefix} xjob run --quiet -- {job}" for who, prefix in identities().items()}
+@contextmanager
+def xjob_runs(job: str) -> Iterator[tuple[dict[str, str], int]]:
+    """The commands that watch it, and the pid of the nats-server that the last one uses."""
+    with nats_process() as (url, server):
+        prefixes = {f"xjob as {who}": prefix for who, prefix in identities().items()}
+        prefixes["as user, on JetStream"] = f"{identities()['user']} XJOB_URL={url}"
+        yield {name: f"{prefix} xjob run --quiet -- {job}" for name, prefix in prefixes.items()}, server
 
 
 def beside_pidstat(title: str, job: str, processes: int, which: str = "PIDS", span: int = 8) -> None:
     """A monitor's CPU time for each second, xjob's over `span`. `PIDS` gives pidstat the job's processes, and no others."""
-    peaks = {}
+    peaks, server_costs = dict[str, float](), list[float]()
 
     def measure(command: str) -> float:
         with ExitStack() as stack:
@@ -30,13 +49,17 @@ def beside_pidstat(title: str, job: str, processes: int, which: str = "PIDS", sp
                 command = command.replace("PIDS", ",".join([str(root), *children]))
             monitor = stack.enter_context(running(command))
             time.sleep(4 + SCALE)
-            before, began = cpu_seconds(monitor.pid), time.monotonic()
+            before, server_before, began = cpu_seconds(monitor.pid), cpu_seconds(server), time.monotonic()
             time.sleep(8 if command.startswith("pidstat") else span)
-            cost = (cpu_seconds(monitor.pid) - before) / (time.monotonic() - began)
+            took = time.monotonic() - began
+            if "XJOB_URL" in command:
+                server_costs.append((cpu_seconds(server) - server_before) / took)
             peaks["pidstat" if command.startswith("pidstat") else "xjob"] = resident_mib(monitor.pid, "VmHWM")
-            return cost
+            return (cpu_seconds(monitor.pid) - before) / took
 
-    results = in_turns(min(3, ROUNDS), {"pidstat": f"pidstat -urd -p {which} 1", **xjob_runs(job)}, measure)
+    with xjob_runs(job) as (commands, server):
+        results = in_turns(min(3, ROUNDS), {"pidstat": f"pidstat -urd -p {which} 1", **commands}, measure)
+    results["its nats-server"] = server_costs
     report(f"Watching {title} once a second: the monitor's CPU, ms per s", results, 1000)
     print("  Peak MiB: " + ", ".join(f"{name} {peak:.1f}" for name, peak in peaks.items()), flush=True)
 
@@ -70,16 +93,17 @@ def start() -> None:
     # As whoever runs this: a change of account would be timed too.
     commands = {"GNU time": "time true", "xjob": "xjob run --quiet -- true"}
     # A perf event on an idle machine is slow to open, unless another is open.
-    with running("env XJOB_HOME=apart xjob run --quiet --interval 1h -- sleep 1h"):
+    with nats_server() as url, running("env XJOB_HOME=apart xjob run --quiet --interval 1h -- sleep 1h"):
+        commands["xjob on JetStream"] = f"env XJOB_URL={url} {commands['xjob']}"
         report("Running `true`, ms", in_turns(200, commands, seconds), 1000)
     report("The same, ms", in_turns(5, {"psrecord": "psrecord --interval 1 --log psrecord.log true"}, seconds), 1000)
 
 
 def beside_bare(title: str, job: str, rounds: int, ptrace: bool) -> None:
     user = identities()["user"]
-    commands = {"bare": f"{user} {job}", **xjob_runs(job)}
-    commands |= {"xjob with ptrace": f"{user} xjob run --quiet --tracker ptrace -- {job}"} if ptrace else {}
-    report(f"{title}, s", in_turns(min(rounds, ROUNDS), commands, seconds))
+    traced = {"xjob with ptrace": f"{user} xjob run --quiet --tracker ptrace -- {job}"} if ptrace else {}
+    with xjob_runs(job) as (commands, _):
+        report(f"{title}, s", in_turns(min(rounds, ROUNDS), {"bare": f"{user} {job}", **commands, **traced}, seconds))
 
 
 def storm() -> None:
@@ -114,7 +138,8 @@ def build() -> None:
         own = time.clock_gettime(~process.pid << 3 | 2)
         return own / (sum(os.wait4(process.pid, 0)[2][:2]) - own)
 
-    report("The supervisor's CPU time, % of the build's", in_turns(min(3, ROUNDS), xjob_runs(job), share), 100)
+    with xjob_runs(job) as (commands, _):
+        report("The supervisor's CPU time, % of the build's", in_turns(min(3, ROUNDS), commands, share), 100)
 
 
 def memory() -> None:
