@@ -6,12 +6,13 @@ mod access;
 mod batch;
 mod cluster;
 mod columns;
-mod control;
 mod custom;
+mod decision;
 mod event;
 mod id;
 mod message;
 mod metric;
+mod node;
 mod offer;
 mod parallel;
 mod readings;
@@ -24,18 +25,17 @@ mod script;
 mod series;
 mod staging;
 mod subject;
+mod submission;
 mod terminal;
 mod values;
 
 pub use access::{Credential, CredentialKind, DirectoryChange, Right, Subscription, User, Webhook};
 pub use batch::*;
 pub use cluster::*;
-pub use control::{
-    After, Ask, Attempt, BlobId, Decision, Demand, Fate, Indices, JobSubmitted, Launch, MANAGER,
-    Manner, NodeJoined, NodeReport, Obstacle, Otherwise, Part, Placement, Rank, ServiceLevel, Slot,
-    Terms, Update, Verb, When, node_id,
-};
 pub use custom::{Current, Definition, Distribution, MetricType, Pushed, Region, Scope, Value};
+pub use decision::{
+    Attempt, Decision, Fate, Launch, MANAGER, Obstacle, Placement, Slot, Terms, Verb,
+};
 pub use event::{
     CgroupReport, Exit, JobCreated, Leftover, Limit, Pipe, Program, Tracking, UnitEnded,
     UnitStarted,
@@ -45,6 +45,7 @@ pub use id::{
 };
 pub use message::{Body, DecodeError, FORMAT_VERSION, Message};
 pub use metric::{Kind, Measure, Metric, MetricInfo};
+pub use node::{NodeJoined, NodeReport, node_id};
 pub use offer::{
     ANY_CLUSTER, Attribute, Attributes, Holdings, MOST_GPUS, Offer, SUPPLIED, Wants, file_key,
 };
@@ -63,6 +64,10 @@ pub use script::*;
 pub use series::Series;
 pub use staging::*;
 pub use subject::{Filter, Stream, Subject, Topic};
+pub use submission::{
+    After, Ask, BlobId, Demand, Indices, JobSubmitted, Manner, Otherwise, Part, Rank, ServiceLevel,
+    Update, When,
+};
 pub use terminal::*;
 pub use values::Values;
 
