@@ -146,8 +146,7 @@ impl Catalog {
         // The cursor is read first: one that is then past the head means that the log went back.
         let (mut cursor, head) = (self.0.cursor()?, log.head(Stream::Events)?);
         // A reader that was kept has not been away for long.
-        let is_close =
-            kept.is_some() && cursor.identity == head.identity && cursor.last <= head.last;
+        let is_close = kept.is_some() && cursor.is_within(&head);
         if !is_close && !xjob_node::replay::can_go_on(log, &cursor, &head)? {
             self.0.advance(&cursor, &head.at(Position::START), Changes::default())?;
             cursor = self.0.cursor()?;

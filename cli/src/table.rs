@@ -59,8 +59,6 @@ pub(crate) fn cut(line: &str, limit: usize) -> String {
 
 /// Columns and lines.
 pub(crate) fn terminal_size() -> Option<(usize, usize)> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: the request fills a winsize, and is given one.
-    let known = unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) } == 0;
-    (known && size.ws_col > 0).then_some((size.ws_col.into(), size.ws_row.into()))
+    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok()?;
+    (size.ws_col > 0).then_some((size.ws_col.into(), size.ws_row.into()))
 }

@@ -152,6 +152,11 @@ impl PartialEq for Head {
 }
 
 impl Head {
+    /// Whether this place is in that stream, and not past its end.
+    pub fn is_within(&self, head: &Self) -> bool {
+        self.identity == head.identity && self.last <= head.last
+    }
+
     pub fn new(identity: String, last: Position) -> Self {
         Self { identity, last, stored: 0 }
     }
@@ -244,7 +249,7 @@ pub trait Reader {
 impl dyn Log + '_ {
     /// Whether the events still have a reader's place. A log that has lost its end may have grown past it again.
     pub fn still_has(&self, place: &Head, head: &Head) -> Result<bool> {
-        let is_within = place.identity == head.identity && place.last <= head.last;
+        let is_within = place.is_within(head);
         let found = if is_within && place.stored != 0 { self.stored_at(place.last)? } else { None };
         Ok(is_within && found.is_none_or(|stored| stored == place.stored))
     }

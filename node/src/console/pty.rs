@@ -1,11 +1,12 @@
 //! The pseudo-terminal of an interactive unit.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::pty::{OpenptyResult, openpty};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::termios::{InputFlags, OutputFlags, SetArg, tcgetattr, tcsetattr};
+use rustix::termios::{Winsize, tcsetwinsize};
 use xjob_schemas::{Terminal, TerminalSize};
 
 /// The job's side is kept open here too, as the job may close all of it and open `/dev/tty` later.
@@ -32,9 +33,8 @@ impl Pty {
     }
 
     pub(super) fn resize(&self, TerminalSize { rows, columns }: TerminalSize) {
-        let size = libc::winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
-        // SAFETY: the request takes a pointer to just that.
-        unsafe { libc::ioctl(self.ours.as_raw_fd(), libc::TIOCSWINSZ, &size) };
+        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        let _ = tcsetwinsize(&self.ours, size);
     }
 
     /// Has a program that fills the screen draw it anew.

@@ -129,7 +129,10 @@ impl Actions {
         let body = json::firing(self.unit.job, self.unit.unit, time, firing).to_string();
         let post = move || {
             let address = url.parse::<ureq::http::Uri>().unwrap_or_default();
-            let settings = xjob_client::outside_settings(address.host().unwrap_or_default(), true);
+            let settings = xjob_client::outside_settings(
+                address.host().unwrap_or_default(),
+                address.scheme_str() == Some("https"),
+            );
             let request =
                 settings.timeout_global(Some(WEBHOOK_LIMIT)).build().new_agent().post(url);
             let status = match request.content_type("application/json").send(body) {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
+use rustix::termios::tcgetwinsize;
 use xjob_api::terminal::{Gesture, Keys, Screen};
 use xjob_node::write_waiting;
 use xjob_schemas::{Pipe, TerminalSize};
@@ -50,12 +51,8 @@ pub(super) fn has_keyboard() -> bool {
 }
 
 pub(super) fn size() -> Option<TerminalSize> {
-    [libc::STDOUT_FILENO, libc::STDERR_FILENO].into_iter().find_map(|fd| {
-        let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-        // SAFETY: the request takes a pointer to just that.
-        (unsafe { libc::ioctl(fd, libc::TIOCGWINSZ, &mut size) } == 0)
-            .then_some(TerminalSize { rows: size.ws_row, columns: size.ws_col })
-    })
+    let size = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stderr())).ok()?;
+    Some(TerminalSize { rows: size.ws_row, columns: size.ws_col })
 }
 
 /// Takes the escapes out of what was typed. True if they say to detach.
