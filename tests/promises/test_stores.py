@@ -1,11 +1,13 @@
 """What each release has stored opens whole."""
 
+import asyncio
 import gzip
 import json
 import socket
 from collections import Counter
 from pathlib import Path
 
+import nats
 import pytest
 from machine import Machine
 from surfaces import leaves
@@ -83,3 +85,23 @@ def test_a_log_of_a_later_release_is_refused_untouched(machine, release):
     assert machine.run("xjob run -- sh -c 'exit 3'").returncode == 3
     assert path.read_bytes() == later
     assert not any(wal.stat().st_size for wal in machine.folder.glob("home/*/log.db-wal"))
+
+
+async def streams(url: str, note: str = "") -> dict:
+    """How far each has come. The note is added to the description of the events."""
+    async with await nats.connect(url) as connection:
+        manager = connection.jsm()
+        if note:
+            config = (await manager.stream_info("XJOB_EVENTS_0")).config
+            await manager.update_stream(config, description=config.description + note)
+            await manager.delete_stream("XJOB_BLOBS_0")
+        return {stream.config.name: stream.state.last_seq for stream in await manager.streams_info()}
+
+
+def test_streams_of_a_later_release_are_refused_untouched(machine, release):
+    unpack(machine, release, "jetstream")
+    before = asyncio.run(streams(machine.variables["XJOB_URL"], " format=1000"))
+    for command in ("ps", "submit true", "gc", "manager", "agent"):
+        refusal = machine.run(f"xjob {command}")
+        assert refusal.returncode == 1 and "use the newer xjob that wrote it" in refusal.stderr, command
+    assert asyncio.run(streams(machine.variables["XJOB_URL"])) == before

@@ -67,13 +67,13 @@ impl JetStream {
             let context = jetstream::ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client);
             let began = Instant::now();
             loop {
-                match Streams::find(&context, shards).await {
+                match Streams::find(&context, shards).await.map_err(|error| error.downcast()) {
+                    Ok(streams) => return Ok((context, streams)),
+                    Err(Ok::<Box<Error>, _>(refusal)) => return Err(*refusal),
                     Err(_) if is_clustered(&context) && began.elapsed() < ELECTION => {
                         tokio::time::sleep(ELECTION_PAUSE).await
                     }
-                    streams => {
-                        return Ok((context, streams.map_err(|error| servers.error(error))?));
-                    }
+                    Err(Err(error)) => return Err(servers.error(error)),
                 }
             }
         })?;

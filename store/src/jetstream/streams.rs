@@ -6,7 +6,7 @@ use async_nats::jetstream::context::{
 use async_nats::jetstream::{Context, ErrorCode, stream};
 use futures_util::TryStreamExt;
 use futures_util::future::{try_join, try_join_all};
-use xjob_schemas::Stream;
+use xjob_schemas::{FORMAT_VERSION, Stream};
 
 use crate::Error;
 
@@ -20,6 +20,8 @@ pub(super) const BLOBS: &str = "blobs";
 pub(super) const MARK: &str = "xjob ";
 /// A word in the description of the events stream. It is there, and nowhere else, so that all agree on it.
 const SHARDS: &str = "shards=";
+/// Another word there, which a release that changes the log's format puts in. Without it, that is 1.
+const FORMAT: &str = "format=";
 /// On a cluster of servers.
 const REPLICAS: usize = 3;
 
@@ -90,15 +92,21 @@ impl Streams {
     /// One round trip, however many shards there are.
     pub(super) async fn find(context: &Context, wanted: Option<u32>) -> Result<Self> {
         let note = wanted.map(|count| format!(" {SHARDS}{count}")).unwrap_or_default();
-        let first = try_join(
-            ensure(context, Stream::Events.name(), 0, &note),
-            ensure(context, BLOBS, 0, ""),
-        );
         let names = async { Ok(context.stream_names().try_collect::<Vec<_>>().await?) };
-        let ((events, _), names) = try_join(first, names).await?;
-        let mut words =
-            events.cached_info().config.description.iter().flat_map(|text| text.split(' '));
-        let shards = words.find_map(|word| word.strip_prefix(SHARDS)).map_or(Some(1), count);
+        let (events, names) =
+            try_join(ensure(context, Stream::Events.name(), 0, &note), names).await?;
+        let description = events.cached_info().config.description.as_deref().unwrap_or_default();
+        let setting = |key| description.split(' ').find_map(|word| word.strip_prefix(key));
+        if let Some(format) = setting(FORMAT).filter(|&format| format != FORMAT_VERSION.to_string())
+        {
+            return Err(Error::Setting(format!(
+                "the log in NATS has format {format}, and this xjob reads {FORMAT_VERSION}; use the newer xjob that wrote it"
+            )).into());
+        }
+        if !names.contains(&name(BLOBS, 0)) {
+            ensure(context, BLOBS, 0, "").await?;
+        }
+        let shards = setting(SHARDS).map_or(Some(1), count);
         let shards =
             shards.ok_or("the description of XJOB_EVENTS_0 has no valid number after shards=")?;
         let part = async |stream: Stream, shard| -> Result<_> {
