@@ -14,12 +14,15 @@ use crate::text::{self, bytes, cores, duration, maybe};
 const DEEPEST: usize = 20;
 
 pub(crate) fn job_table(jobs: &[JobView]) -> Table {
-    let mut table = Table::new(&[
+    let has_owners = jobs.iter().any(|job| job.owner != jobs[0].owner);
+    let mut headings = vec![
         "JOB", "STATE", "STARTED", ">WALL", ">CPU", ">CORES", ">MEMORY", ">PEAK", ">PROCS", "NAME",
-    ]);
-    for JobView { id, name, outcome, tasks, .. } in jobs {
+    ];
+    headings.splice(1..1, has_owners.then_some("OWNER"));
+    let mut table = Table::new(&headings);
+    for JobView { id, name, owner, outcome, tasks, .. } in jobs {
         let (total, now) = (|metric| outcome.usage.totals.get(metric), outcome.now.as_ref());
-        table.row([
+        let mut cells = vec![
             id.to_string(),
             if outcome.state == State::Submitted {
                 summary::state(outcome)
@@ -37,7 +40,9 @@ pub(crate) fn job_table(jobs: &[JobView]) -> Table {
                 || name.clone(),
                 |tasks| format!("{name} ({} of {} tasks done)", tasks.done, tasks.total),
             ),
-        ]);
+        ];
+        cells.splice(1..1, has_owners.then(|| owner.clone()));
+        table.row(cells);
     }
     table
 }

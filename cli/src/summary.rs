@@ -70,7 +70,9 @@ pub(crate) fn job_name(job: &JobView) -> String {
 }
 
 pub(crate) fn render(heading: &str, lines: &Lines) -> String {
-    lines.iter().fold(format!("{heading}\n"), |text, (label, line)| {
+    let why = lines.iter().find(|(label, _)| *label == "why").map(|(_, line)| line);
+    let fresh = lines.iter().filter(|(label, line)| *label != "note" || Some(line) != why);
+    fresh.fold(format!("{heading}\n"), |text, (label, line)| {
         text + &format!("  {label:<10} {}\n", safe(line))
     })
 }

@@ -21,11 +21,15 @@ fn candidates(program: &OsStr) -> Vec<PathBuf> {
 }
 
 pub(crate) fn failure(program: &OsStr, error: Errno) -> String {
+    let is_there = || candidates(program).iter().any(|path| path.is_file());
     let cause = match error {
-        Errno::ENOENT if candidates(program).iter().any(|path| path.is_file()) => {
+        Errno::ENOENT if is_there() => {
             "its interpreter was not found; check its #! line, also for a Windows line ending"
         }
         Errno::ENOENT => "command not found",
+        Errno::EACCES if !program.as_bytes().contains(&b'/') && !is_there() => {
+            "command not found, or in a folder of PATH that is closed to this account"
+        }
         _ if Path::new(program).is_dir() => "it is a folder",
         error => error.desc(),
     };

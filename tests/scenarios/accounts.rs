@@ -40,6 +40,14 @@ fn a_job_and_its_actions_have_the_account_and_nothing_of_the_agents() {
     // The supervisor that has just served ana is free, and must not be used.
     assert_eq!(bo.out("xjob submit --wait id -un >/dev/null 2>&1; xjob logs last"), "nobody");
 
+    let owners = "xjob ps --all | awk '{print $2}' | xargs";
+    assert_eq!(lab.out(owners), "OWNER ana bo");
+    assert_eq!(bo.out(owners), "STATE done");
+
+    let mistyped = bo.sh("xjob submit --wait no-such").err;
+    assert_eq!(mistyped.matches("command not found").count(), 1, "{mistyped}");
+    assert!(mistyped.contains("tracking: exact") && mistyped.contains("xjob logs"), "{mistyped}");
+
     lab.sh("mkdir -m 700 closed; echo x=7 >closed/file").ok();
     let closed = bo.sh("cd closed; xjob submit --wait true");
     assert!(closed.code == Some(126) && closed.err.contains("Permission denied"), "{}", closed.err);

@@ -19,6 +19,9 @@ fn a_command_that_cannot_start_gets_a_shells_exit_code() {
         .sh("xjob run -- no-such-program")
         .says(127, "cannot run \"no-such-program\": command not found");
     assert_eq!(world.last()["exit_code"], 127);
+    world
+        .sh("mkdir -m 0 shut; PATH=shut:$PATH xjob run no-such-program")
+        .says(126, "command not found, or in a folder of PATH");
     world.sh("xjob run ''").says(127, "command not found");
     world.sh("xjob run ./plain").says(126, "Permission denied");
     world.sh("xjob run /tmp").says(126, "it is a folder");

@@ -130,6 +130,9 @@ pub(super) fn summarise(job: &JobState, quiet: bool) {
     if !units.is_empty() {
         lines.extend(summary::costs(&view.outcome, units));
         summary::add_pushed(&mut lines, &view.outcome, job);
+        if view.outcome.state == State::Failed {
+            lines.push(("output", format!("see `xjob logs {}`", job.id)));
+        }
     }
     let heading = format!("xjob: {}: {}", summary::job_name(&view), summary::state(&view.outcome));
     let _ = io::stderr().write_all(summary::render(&heading, &lines).as_bytes());

@@ -6,6 +6,7 @@ use super::{Collector, Notice, SET_UID};
 use crate::Pid;
 use crate::change::Change;
 use crate::clock::process_cpu;
+use crate::proc::PF_FORKNOEXEC;
 use crate::sources::Lineage;
 use crate::tree::ROOT;
 use crate::wait::{self, News};
@@ -62,6 +63,8 @@ impl Collector {
         let known = self.tree.find(pid).map(|process| &process.record.name);
         match (&mut self.sources.lineage, &stat) {
             (Lineage::Ptrace(ptrace), _) => ptrace.forget(pid),
+            // A command that could not be run still has the supervisor's name.
+            (_, Some(stat)) if self.root == Some(pid) && stat.flags & PF_FORKNOEXEC != 0 => {}
             // Raised rights, or a new name without a record, mean that perf had let go.
             (Lineage::Perf(_), Some(stat))
                 if known.is_some_and(|name| *name != stat.comm)
