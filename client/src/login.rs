@@ -73,9 +73,14 @@ impl Login {
         let certificate = variable("XJOB_CERTIFICATE").map(|path| {
             let mut pem = Vec::new();
             let file = std::fs::File::open(&path);
-            file.and_then(|file| file.take(PEM_BYTES).read_to_end(&mut pem)).map_err(|error| {
-                Error::Setting(format!("cannot read XJOB_CERTIFICATE, {path:?}: {error}"))
-            })?;
+            file.and_then(|file| file.take(PEM_BYTES + 1).read_to_end(&mut pem)).map_err(
+                |error| Error::Setting(format!("cannot read XJOB_CERTIFICATE, {path:?}: {error}")),
+            )?;
+            if pem.len() as u64 > PEM_BYTES {
+                return Err(Error::Setting(format!(
+                    "XJOB_CERTIFICATE, {path:?}, is larger than 1 MiB"
+                )));
+            }
             Ok(String::from_utf8_lossy(&pem).trim_start_matches('\u{feff}').to_owned())
         });
         if token.is_some() || certificate.is_some() {

@@ -18,10 +18,12 @@ def numbers(value: str) -> list[float]:
     return [(float if "." in text else int)(text.replace(",", "")) * UNITS.get(unit, 1) for text, unit in found]
 
 
-def rows() -> list[tuple[str, list[float]]]:
-    """Without the headings, and the rows that are marked as not in the tests."""
+def rows() -> list[tuple[str, list[float], bool]]:
+    """Without the headings. The last says that the row is marked as slow to try."""
     cells = [line[2:].split(" | ") for line in PAGE.read_text().splitlines() if line.startswith("| ")]
-    return [(what, numbers(value)) for what, value, *_ in cells[1:] if not what.startswith("**") and "†" not in what]
+    return [
+        (what.removesuffix(" †"), numbers(value), "†" in what) for what, value, *_ in cells[1:] if value.strip("| ")
+    ]
 
 
 def case(what: str):

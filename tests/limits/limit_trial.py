@@ -1,8 +1,10 @@
 """Runs xjob under a memory cap. The cap is inherited, so it also holds for supervisors, jobs and nats-server."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cached_property
@@ -10,6 +12,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
+from urllib.request import Request, urlopen
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "web"))
 
@@ -17,10 +20,24 @@ from conftest import DIES_WITH_PARENT, PATIENCE_S, XJOB, wait_for
 from deployment import Deployment
 
 CAP = 512 << 20
+SLOW_PATIENCE_S = 900
 
 
 def capped(cap: int, *arguments) -> list:
     return [*DIES_WITH_PARENT, "prlimit", "--core=0", f"--data={cap}", XJOB, *map(str, arguments)]
+
+
+def clock_ahead(seconds: float) -> dict[str, str]:
+    """The variables that give a program such a clock."""
+    [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    return {"LD_PRELOAD": str(library), "FAKETIME": f"{seconds:+}", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+
+
+def takes_at_least(seconds: float, work):
+    began = time.monotonic()
+    result = work()
+    assert time.monotonic() - began >= seconds
+    return result
 
 
 class Answer(NamedTuple):
@@ -91,7 +108,7 @@ class Trial(ExitStack):
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=PATIENCE_S,
+            timeout=SLOW_PATIENCE_S if "XJOB_SLOW_LIMITS" in os.environ else PATIENCE_S,
             check=False,
         )
         return Answer(done.returncode, done.stdout + done.stderr)
@@ -99,12 +116,17 @@ class Trial(ExitStack):
     def remote(self, *arguments, **options) -> Answer:
         return self.xjob(*arguments, XJOB_URL=self.site.url, XJOB_TOKEN=self.site.token, **options)
 
-    def http(self, method: str, path: str, body=None) -> Answer:
-        headers = {"Authorization": f"Bearer {self.site.token}", "Content-Type": "application/json"}
+    def http(self, method: str, path: str, body=None, token: str | None = None) -> Answer:
+        headers = {"Authorization": f"Bearer {token or self.site.token}", "Content-Type": "application/json"}
         with closing(HTTPConnection(urlsplit(self.site.url).netloc, timeout=PATIENCE_S)) as line:
             line.request(method, f"/v1/{path}", None if body is None else json.dumps(body), headers)
             response = line.getresponse()
             return Answer(response.status, response.read().decode(errors="replace"))
+
+    def metrics(self) -> str:
+        request = Request(f"{self.site.address}/metrics", headers={"Authorization": f"Bearer {self.site.token}"})
+        with urlopen(request, timeout=PATIENCE_S) as response:
+            return response.read().decode()
 
     def add(self, path: str, body: dict) -> Answer:
         """What it makes is removed after the case."""

@@ -3,6 +3,7 @@
 import subprocess
 
 from limit_table import between, case, counted, flags, names, padded, refused
+from limit_trial import takes_at_least
 
 
 def agent(arguments):
@@ -36,14 +37,29 @@ def driver(t, size: int):
     return t.remote("cluster", "add", f"c{size}", "--driver=own.toml", "--gateway=manual")
 
 
-def drive(t, *flags: str):
-    """The driver refuses a job before it runs any command of the batch system."""
+def through_gateway(t, *arguments: str):
+    """Runs a job on the cluster that has the name of the case's folder."""
     name = t.folder.name
-    cluster(t, name, driver="slurm", folder=str(t.folder / "driven")).is_taken()
     gateway = t.site.start("gateway", name, "--allow-root", env=t.site.environment(t.home, XJOB_URL=t.site.join_token))
     t.callback(gateway.wait)
     t.callback(gateway.terminate)
-    return t.finish("--cluster", name, *flags, "--", "true")
+    return t.finish("--cluster", name, *arguments)
+
+
+def drive(t, *flags: str):
+    """The driver refuses a job before it runs any command of the batch system."""
+    cluster(t, t.folder.name, driver="slurm", folder=str(t.folder / "driven")).is_taken()
+    return through_gateway(t, *flags, "--", "true")
+
+
+def submit_by(t, command: str):
+    """With a driver whose `submit` is that command, and which would wait longer than any may."""
+    text = t.xjob("cluster", "drivers", "fork").is_taken()
+    t.write("own.toml", "timeout_s = 3600\n" + text.replace('cd "$2" &&', f"exec {command};", 1))
+    t.made.append(f"clusters/{t.folder.name}")
+    place = ["--gateway=manual", f"--folder={t.folder}/driven"]
+    t.remote("cluster", "add", t.folder.name, "--driver=own.toml", *place).is_taken()
+    return through_gateway(t, "--", "true")
 
 
 refused("A node's name", "up to 64 letters", agent(lambda n: ["--name", "x" * n]), at=False)
@@ -97,3 +113,36 @@ refused(WORDS, "at most 200", lambda t, n: drive(t, "--queue", "x" * n), at=Fals
 refused(
     WORDS, "at most 4096 bytes", lambda t, n: drive(t, *[f"--batch-flag=--qos={'x' * 505}"] * -(-n // 512)), at=False
 )
+
+COMMAND = "A batch command's output; time"
+refused(COMMAND, "more than 8 MiB", lambda t, n: submit_by(t, f"head -c {n} /dev/zero"), at=False)
+refused(COMMAND, "no answer", lambda t, n: takes_at_least(n - 1, lambda: submit_by(t, f"sleep {n + 60}")), at=False)
+
+
+@case("A script's `srun` units")
+def _(t, n):
+    """This `srun` starts only the last two tasks of a step that has one too many."""
+    task = f"SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS={n + 1} SLURM_PROCID=$rank"
+    t.write("bin/srun", f'#!/bin/sh\nshift; for rank in {n - 1} {n}; do {task} "$@"; done\n')
+    (t.folder / "bin/srun").chmod(0o755)
+    inside = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n1"}
+    cluster(t, t.folder.name, folder=str(t.folder / "driven"), env=inside).is_taken()
+    script = t.write("job.sbatch", "#!/bin/sh\n#SBATCH --output=out\nsrun printenv SLURM_PROCID\n")
+    through_gateway(t, f"--env=PATH={t.folder}/bin:/usr/bin:/bin", script).is_taken()
+    last, warning, past = (t.folder / "out").read_text().splitlines()
+    assert (int(last), int(past)) == (n - 1, n) and "in no total: a script can have 10,000 units" in warning
+
+
+@case("Nodes with series of their own in `/metrics`")
+def _(t, n):
+    t.use_own_site()
+    for index in range(n + 1):
+        agent = t.site.start(
+            "agent", f"--name=n{index}", "--allow-root", env=t.site.environment("nodes", XJOB_URL=t.site.join_token)
+        )
+        t.until(lambda index=index: t.http("GET", f"nodes/n{index}").status == 200)
+        agent.terminate()
+        agent.wait()
+        agent.stdout.close()
+    assert len(t.http("GET", "nodes").json()["nodes"]) == n + 1
+    assert t.metrics().count("\nxjob_node_up{") == n

@@ -3,12 +3,14 @@
 import resource
 import selectors
 import socket
+import subprocess
+import time
 from contextlib import ExitStack
 from http.client import HTTPResponse
 from urllib.parse import urlsplit
 
 from limit_table import case, padded, refused
-from limit_trial import CAP, PATIENCE_S, Answer
+from limit_trial import CAP, PATIENCE_S, Answer, takes_at_least
 
 JOB = '{"command": ["true"], "hold": true}'
 
@@ -103,3 +105,45 @@ def _(t, n):
         line.sendall(request)
         answer(line).is_taken()
     assert t.enter_context(connect(t, "127.0.0.3")).recv(1) == b""
+
+
+@case("A request's head")
+def _(t, n):
+    """The limit is that of a buffer, which can hold somewhat more than was asked of it."""
+    request = head(t, "GET /v1/me") + "Padding: "
+    send(t, padded(n, request, "\r\n\r\n", "x")).is_taken()
+    send(t, padded(2 * n, request, "\r\n\r\n", "x")).is_refused("Too Large")
+
+
+TIMES = "The time to send a head; a body; to take in any of an answer"
+
+
+@case(TIMES)
+def _(t, n):
+    def half_a_head() -> bytes:
+        with connect(t) as line:
+            line.sendall(head(t, "GET /v1/me").encode())
+            return line.recv(1)
+
+    assert takes_at_least(n, half_a_head) == b""
+
+
+@case(TIMES)
+def _(t, n):
+    takes_at_least(n, lambda: send(t, head(t, "POST /v1/jobs", 1) + "\r\n")).is_refused(f"within {n} s")
+
+
+@case(TIMES)
+def _(t, n):
+    t.finish("--", "head", "-c", 32 << 20, "/dev/zero").is_taken()
+    line = t.enter_context(connect(t))
+    own_port = f":{line.getsockname()[1]}"
+
+    def stall():
+        line.sendall(f"{head(t, 'GET /v1/jobs/last/logs?tail_bytes=16777216')}\r\n".encode())
+        deadline = time.monotonic() + n + PATIENCE_S
+        while subprocess.check_output(["ss", "--no-header", "--tcp", "dport", "=", own_port]):
+            assert time.monotonic() < deadline, "the server has not hung up"
+            time.sleep(0.2)
+
+    takes_at_least(n, stall)

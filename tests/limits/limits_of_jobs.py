@@ -1,6 +1,7 @@
 """What a job may ask for, and what is kept of it."""
 
 import fcntl
+import sys
 from datetime import UTC, datetime, timedelta
 
 from limit_table import between, case, counted, each, flags, names, refused
@@ -121,3 +122,40 @@ refused("A reservation's nodes", "1 to 1,000 nodes", lambda t, n: reserve(t, nod
 between("Its length", "from 1ms to ten years", lambda t, n: reserve(t, duration_s=n), 0.0001)
 refused("The time until it starts", "ten years from now", lambda t, n: reserve(t, n / 86_400), step=3600)
 counted("A user's reservations", "at most 100 reservations", lambda t, i: reserve(t, 1 + i))
+
+
+@case("All reservations")
+def _(t, n):
+    t.use_own_site()
+    t.site.add_node()
+    tokens = [
+        t.site.add_user(f"u{index}") and t.site.credential(f"u{index}")["secret"] for index in range(n // 100 + 1)
+    ]
+
+    def reserve_one(index: int):
+        start = (datetime.now(UTC) + timedelta(days=1, minutes=2 * index)).isoformat()
+        return t.http("POST", "reservations", {"start": start, "duration_s": 60}, tokens[index // 100])
+
+    for index in range(n):
+        reserve_one(index).is_taken()
+    reserve_one(n).is_refused("at most 5,000 reservations")
+
+
+@case("A job's processes on its page")
+def _(t, n):
+    t.finish("--", "sh", "-c", f"for i in $(seq {n}); do (:); done").is_taken()
+    timeline = t.http("GET", "jobs/last/timeline").json()
+    assert len(timeline["processes"]["id"]) == n < timeline["total"]
+
+
+@case("A Paraver trace's rows")
+def _(t, n):
+    code = """if 1:
+        import threading
+        threading.stack_size(128 << 10)
+        all_there = threading.Barrier(1024)
+        [threading.Thread(target=all_there.wait).start() for _ in range(1023)]
+        all_there.wait()
+    """
+    t.finish(f"--array=1-{n // 1024 + 1}", "--", sys.executable, "-c", code).is_taken()
+    t.remote("trace", "last", "-o", "rows.prv").is_refused(f"needs {n + 1} rows even with reuse")

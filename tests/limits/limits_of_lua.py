@@ -1,6 +1,7 @@
 """Scripts, conditions in Lua, and the console."""
 
 import sys
+import time
 
 from limit_table import between, case, counted, padded, refused
 from limit_trial import CAP, Answer
@@ -107,3 +108,16 @@ def _(t, n):
     code = f"import xjob\nfor value in range({n + 1}): xjob.gauge('a').set(value)"
     t.run(f"--on=lua(a == {n} and recent('a', {n + 1})[1] == 1)", "--", sys.executable, "-c", code)
     t.xjob("watch", "last", "--once").is_taken()
+
+
+@case("Values in a window")
+def _(t, n):
+    counting = "interval = 0.1 local count = 0 function sense() count = count + 1 return count end"
+    deriving = "input = 'count' window = '1h' function derive(values) return {first = values[1], held = #values} end"
+    for kind, name, code in ("sensor", "count", counting), ("derived", "seen", deriving):
+        t.remote("script", "load", kind, "-", "--name", name, stdin=code).is_taken()
+        t.callback(t.remote, "script", "remove", name)
+    while (seen := t.site.node("n1")["attributes"]).get("count", 0) < n + 100:
+        assert not any(script["versions"][0]["failure"] for script in t.http("GET", "scripts").json()["scripts"])
+        time.sleep(1)
+    assert seen["seen_held"] == n and seen["seen_first"] > 50

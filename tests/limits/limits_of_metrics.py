@@ -1,10 +1,17 @@
 """What a job pushes: by command, through the SDK, and by `--match`."""
 
+import ctypes
+import json
+import os
+import socket
+import subprocess
 import sys
 
 import pyarrow.parquet
-from limit_table import case, counted, refused
+from limit_table import PAGE, case, counted, refused
+from limit_trial import XJOB, takes_at_least
 
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 TOO_MUCH = "they came faster than they could be read, or the process had too many names or threads"
 
 
@@ -115,3 +122,62 @@ def _(t, n):
     job = push(t, code)
     lost = dropped(job, TOO_MUCH)
     assert 0 < lost <= 5000 and job["metrics"]["a"]["count"] + lost == n + 5001
+
+
+@case("Matched values that are not yet read")
+def _(t, n):
+    """The supervisor's main thread is stopped, and the one that matches lines goes on."""
+    script = f"echo ready; {t.site.gate('stopped')}; seq {n + 1}; yes | head -c 1000000; echo all"
+    arguments = ["run", "--quiet", r"--match=(?<a>\d+)", f"--summary={t.folder}/summary.json", "--", "sh", "-c", script]
+    supervisor, ptrace = t.site.start(*arguments, env=t.site.environment(t.home)), ctypes.CDLL(None).ptrace
+    assert supervisor.stdout.readline() == "ready\n"
+    assert ptrace(PTRACE_SEIZE, supervisor.pid, None, None) == ptrace(PTRACE_INTERRUPT, supervisor.pid, None, None) == 0
+    os.waitpid(supervisor.pid, os.WUNTRACED)
+    t.site.open_gate("stopped")
+    assert "all\n" in supervisor.stdout
+    assert ptrace(PTRACE_DETACH, supervisor.pid, None, None) == supervisor.wait() == 0
+    job = json.loads((t.folder / "summary.json").read_text())
+    assert (job["metrics"]["a"]["count"], sum(job["refused"].values())) == (n, 1)
+
+
+@case("A unit's living processes that have pushed")
+def _(t, n):
+    source = f"""
+        #include <sys/wait.h>
+        #include <unistd.h>
+        #include <xjob.h>
+        int main(void) {{
+            int pushed[2], over[2];
+            char byte;
+            pipe(pushed), pipe(over);
+            for (int count = 0; count <= {n}; count++, read(pushed[0], &byte, 1))
+                if (!fork()) {{
+                    xjob_push(xjob_declare("a", XJOB_COUNTER, 0, 0, XJOB_SCOPE_UNIT, 0), 1);
+                    write(pushed[1], "", 1), close(over[1]), _exit(read(over[0], &byte, 1));
+                }}
+            while (system("$PROGRAM show | grep -q 'can push'")) {{}}
+            close(over[1]);
+            while (wait(0) > 0) {{}}
+        }}
+    """
+    library = [f"-I{PAGE.parents[1]}/sdk/c/include", "-include", "stdlib.h", XJOB.with_name("libxjob.a"), "-lm"]
+    subprocess.run(["cc", "-w", "-o", "many", t.write("many.c", source), *library], cwd=t.folder, check=True)
+    job = t.run("--", "./many")
+    assert (job["metrics"]["a"]["value"], dropped(job, "at most 10,000 living processes")) == (n, 1)
+
+
+def act(t, action: str) -> str:
+    """The job lasts until the action's end is in the log."""
+    script = '"$PROGRAM" metric set a 1; until "$PROGRAM" events --json | grep \'"ok":false\'; do sleep 0.2; done'
+    return t.xjob("run", "--quiet", f"--on=a > 0 => {action}", "--", "sh", "-c", script, NO_PROXY="*").is_taken()
+
+
+@case("The time of a command; of a webhook")
+def _(t, n):
+    assert f"killed after {n} s" in takes_at_least(n, lambda: act(t, f"exec sleep {10 * n}"))
+
+
+@case("The time of a command; of a webhook")
+def _(t, n):
+    port = t.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+    assert f"no answer in {n} s" in takes_at_least(n, lambda: act(t, f"webhook http://127.0.0.1:{port}/"))

@@ -1,6 +1,7 @@
 """Users, notifications, the server's settings, and single requests."""
 
-from limit_table import counted, names, padded, refused
+from limit_table import case, counted, names, padded, refused
+from limit_trial import clock_ahead
 
 
 def user(t, name: str = "ana", **fields):
@@ -52,6 +53,12 @@ counted(
 refused("A user's subscriptions; a webhook's URL", "up to 2,048 bytes", subscribe)
 counted("Rules on nodes", "at most 100 rules on nodes", node_rule, own_site=True)
 refused("`server.toml`", "larger than 1 MiB", configuration)
+refused(
+    "The file in `XJOB_CERTIFICATE`",
+    "larger than 1 MiB",
+    lambda t, n: t.remote("ps", XJOB_CERTIFICATE=t.sparse("pem", n)),
+    at=False,
+)
 refused("Shards", "from 1 to 64", shards, at=False)
 
 FILE = "The jobs of a file; their specs in an answer"
@@ -63,3 +70,41 @@ refused(QUERY, "from 1 to 500", lambda t, n: t.http("GET", f"jobs?limit={n}"))
 refused(QUERY, "at most 16 MiB", lambda t, n: t.http("GET", f"{ended(t)}/logs?tail_bytes={n}"))
 refused(QUERY, "from 0 to 60", lambda t, n: t.http("GET", f"{ended(t)}/wait?timeout_s={n}"))
 refused(QUERY, "from 1 to 4,000", lambda t, n: t.http("GET", f"{ended(t)}/charts?width={n}"))
+
+WAITING = "A subscription's waiting notifications; how long one is tried"
+
+
+@case("A submitter's clock off the server's")
+def _(t, n):
+    for sign in 1, -1:
+        t.submit(**clock_ahead(sign * (n + 30))).is_refused("over 5 minutes off")
+        t.submit(**clock_ahead(sign * (n - 30))).is_taken()
+
+
+def notify_nobody(t, count: int):
+    """Nothing listens at the webhook's address."""
+    t.use_own_site()
+    t.add("subscriptions", {"webhook": "http://localhost:1/", "on": ["submitted"]}).is_taken()
+    for _ in range(count):
+        t.post().is_taken()
+
+
+def notifications(t) -> list[int]:
+    found = dict(line.split() for line in t.metrics().splitlines() if line.startswith("xjob_notification"))
+    return [int(found[f"xjob_notification{name}"]) for name in ("s_pending", "s_dropped_total", "_failures_total")]
+
+
+@case(WAITING)
+def _(t, n):
+    notify_nobody(t, n + 1)
+    t.until(lambda: notifications(t)[:2] == [n, 1])
+
+
+@case(WAITING)
+def _(t, n):
+    notify_nobody(t, 1)
+    t.until(lambda: notifications(t)[2])
+    for ahead, expected in (n - 600, [1, 0]), (n + 600, [0, 1]):
+        t.site.server_environment |= clock_ahead(ahead)
+        t.site.restart()
+        t.until(lambda expected=expected: (found := notifications(t))[2] and found[:2] == expected)

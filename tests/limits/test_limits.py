@@ -1,6 +1,7 @@
 """Tries each number in docs/limits.md. The cases are in the files `limits_of_*.py`."""
 
 import importlib
+import os
 import re
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from limit_trial import CAP, CappedSite, Trial
 for file in sorted(Path(__file__).parent.glob("limits_of_*.py")):
     pytest.register_assert_rewrite(file.stem)
     importlib.import_module(file.stem)
+
+SLOW = pytest.mark.skipif("XJOB_SLOW_LIMITS" not in os.environ, reason="it is slow or large; set XJOB_SLOW_LIMITS")
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +35,8 @@ def trial(tmp_path_factory, shared_site):
 @pytest.mark.parametrize(
     ("case", "number"),
     [
-        pytest.param(case, number, id=f"{what}: {number}")
-        for what, numbers in rows()
+        pytest.param(case, number, id=f"{'slow: ' * is_slow}{what}: {number}", marks=[SLOW] * is_slow)
+        for what, numbers, is_slow in rows()
         for case, number in zip(CASES.get(what, []), numbers, strict=False)
     ],
 )
@@ -42,8 +45,8 @@ def test_limit(trial, case, number):
 
 
 def test_each_number_of_the_table_has_a_case():
-    assert all(numbers for _, numbers in rows())
-    in_table = sorted((what, len(numbers)) for what, numbers in rows())
+    assert all(numbers for _, numbers, _ in rows())
+    in_table = sorted((what, len(numbers)) for what, numbers, _ in rows())
     assert in_table == sorted((what, len(cases)) for what, cases in CASES.items())
 
 

@@ -68,6 +68,7 @@ fn serve(voice: Voice, roll: &Roll, mut socket: &UnixStream) -> Result<Option<i3
     let mut values: HashMap<_, _> =
         layout.map(|layout| ("PMI_process_mapping".to_owned(), layout)).into_iter().collect();
     let (mut reader, mut fresh) = (BufReader::new(socket), Vec::<(String, String)>::new());
+    let mut fresh_bytes = 0;
     loop {
         let mut line = String::new();
         if reader.by_ref().take(LINE_BYTES).read_line(&mut line).unwrap_or(0) == 0 {
@@ -90,9 +91,8 @@ fn serve(voice: Voice, roll: &Roll, mut socket: &UnixStream) -> Result<Option<i3
             "get_my_kvsname" => format!("my_kvsname kvsname=xjob_{}_{}", voice.job, gang.units[0]),
             "put" => {
                 fresh.push((field("key").into(), field("value").into()));
-                let bytes: usize =
-                    fresh.iter().map(|(key, value)| key.len() + value.len() + 8).sum();
-                ensure!(bytes <= FENCE_BYTES, "the rank has published over 96 KiB at once");
+                fresh_bytes += field("key").len() + field("value").len() + 8;
+                ensure!(fresh_bytes <= FENCE_BYTES, "the rank has published over 96 KiB at once");
                 values.insert(field("key").into(), field("value").into());
                 "put_result rc=0 msg=success".into()
             }
@@ -101,6 +101,7 @@ fn serve(voice: Voice, roll: &Roll, mut socket: &UnixStream) -> Result<Option<i3
                 None => "get_result rc=-1 msg=key_not_found value=unknown".into(),
             },
             "barrier_in" => {
+                fresh_bytes = 0;
                 let note = Note::Fence { pairs: std::mem::take(&mut fresh) };
                 let all = gang.exchange(note, "joining the MPI program", |note| match note {
                     Note::Fence { pairs } => Some(pairs),

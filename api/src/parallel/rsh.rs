@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::Signal;
 use xjob_schemas::{Bytes, Exit, Hello, Mpi, Note, Pipe};
 
@@ -21,6 +21,8 @@ use crate::Service;
 
 const SCRIPT_BYTES: usize = 96 << 10;
 const MOST_COMMANDS: usize = 256;
+/// Each command has two threads, and a limit on memory counts their whole stacks.
+const STACK_BYTES: usize = 512 << 10;
 /// Of each pipe of a command. They go through the events stream, which is for small things.
 const RETURNED_BYTES: usize = 256 << 10;
 const CHUNK_BYTES: usize = 64 << 10;
@@ -84,17 +86,22 @@ fn serve(keeper: &'static Keeper, voice: Voice<'static>, variables: Variables) -
     loop {
         match gang.hear()? {
             Some(Said { note: Note::Run { id, script, .. }, .. }) => {
-                let (variables, others) = (variables.clone(), RUNNING.fetch_add(1, SeqCst));
-                std::thread::spawn(move || {
-                    let status = obey(keeper, voice, id, &script, &variables, others)
-                        .unwrap_or_else(|error| {
-                            let bytes = Bytes(format!("xjob: {error:#}\n").into());
-                            let _ = voice.say(Note::Wrote { id, pipe: Pipe::Stderr, bytes });
-                            REFUSED
-                        });
+                let end = move |outcome: Result<i32>| {
+                    let status = outcome.unwrap_or_else(|error| {
+                        let bytes = Bytes(format!("xjob: {error:#}\n").into());
+                        let _ = voice.say(Note::Wrote { id, pipe: Pipe::Stderr, bytes });
+                        REFUSED
+                    });
                     let _ = voice.say(Note::Ran { id, status });
                     RUNNING.fetch_sub(1, SeqCst);
-                });
+                };
+                let variables = variables.clone();
+                let work = move || end(obey(keeper, voice, id, &script, &variables));
+                if RUNNING.fetch_add(1, SeqCst) >= MOST_COMMANDS {
+                    end(Err(anyhow!("that unit is running 256 commands already")));
+                } else if let Err(error) = thread().spawn(work) {
+                    end(Err(error).context("cannot start a thread"));
+                }
             }
             Some(Said { unit, .. }) if unit == gang.units[0] => return Ok(()),
             None if gang.has_ended(0) => return Ok(()),
@@ -103,24 +110,28 @@ fn serve(keeper: &'static Keeper, voice: Voice<'static>, variables: Variables) -
     }
 }
 
+fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(STACK_BYTES)
+}
+
 fn obey(
     keeper: &Keeper,
     voice: Voice,
     id: u64,
     script: &Bytes,
     variables: &Variables,
-    others: usize,
 ) -> Result<i32> {
-    ensure!(others < MOST_COMMANDS, "that unit is running 256 commands already");
     let mut command = super::command(&["/bin/sh".into(), "-c".into(), script.into()]);
     command.envs(variables.iter().cloned()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = keeper.start_helper(&mut command)?;
     let (out, err) = child.stdout.take().zip(child.stderr.take()).context("it has no pipes")?;
-    std::thread::scope(|scope| {
-        scope.spawn(|| relay(voice, id, Pipe::Stdout, out, io::stdout().as_fd()));
-        scope.spawn(|| relay(voice, id, Pipe::Stderr, err, io::stderr().as_fd()));
+    let relayed = std::thread::scope(|scope| {
+        let errors = || relay(voice, id, Pipe::Stderr, err, io::stderr().as_fd());
+        thread().spawn_scoped(scope, errors).context("cannot start a thread")?;
+        relay(voice, id, Pipe::Stdout, out, io::stdout().as_fd())
     });
-    Ok(exit_of(&mut child)?.shell_status())
+    let status = exit_of(&mut child)?.shell_status();
+    relayed.map(|()| status)
 }
 
 /// What is over the limit goes to this unit's own output.

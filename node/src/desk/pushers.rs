@@ -60,7 +60,10 @@ impl Pushers {
         let Some(process) = unit.collector.process_of(pid, trusted) else {
             return watch.intake.refuse("", "a process that is not of the job tried to push", 1);
         };
-        let Some(segment) = Segment::map(memory).filter(|_| self.all.len() < MOST_PUSHERS) else {
+        if self.all.len() >= MOST_PUSHERS && !self.all.contains_key(&process) {
+            return watch.intake.refuse("", "at most 10,000 living processes can push", 1);
+        }
+        let Some(segment) = Segment::map(memory) else {
             return watch.intake.refuse("", "a process's shared memory could not be used", 1);
         };
         // After an exec, a process has new memory.

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use xjob_collectors::TASK_SUPERVISOR;
-use xjob_schemas::{Dialect, step_units};
+use xjob_schemas::Dialect;
 use xjob_store::SharedFolder;
 
 pub(super) use gather::Gatherer;
@@ -77,9 +77,8 @@ pub fn start_step(
     let is_supervised = |at: &usize| Path::new(&words[*at]).ends_with("xjob");
     if let Some(at) = options::command_at(&words).filter(|at| !is_supervised(at))
         && let Some(start) = starter(&folder).ok().filter(is_ours)
-        && let taken = seats(&folder).units(start.job).count()
-        && taken < step_units(start.attempt.unit).len()
     {
+        let taken = seats(&folder).units(start.job).count();
         let own = crate::local::own_program().get_program().into();
         let first =
             [own, TASK_SUPERVISOR.into(), folder.into(), taken.to_string().into(), "--".into()];

@@ -66,7 +66,7 @@ fn seat(
     let mut wanted =
         step_units(script).skip(taken as usize + rank as usize).step_by(size.max(1) as usize);
     let unit = loop {
-        let unit = wanted.next().context("the script has started too many")?;
+        let unit = wanted.next().context("a script can have 10,000 units")?;
         if seats.take_seat(job, unit, 0)? {
             break unit;
         }
