@@ -41,7 +41,7 @@ fn a_job_and_its_actions_have_the_account_and_nothing_of_the_agents() {
     assert_eq!(bo.out("xjob submit --wait id -un >/dev/null 2>&1; xjob logs last"), "nobody");
 
     let owners = "xjob ps --all | awk '{print $2}' | xargs";
-    assert_eq!(lab.out(owners), "OWNER ana bo");
+    assert_eq!(lab.sh(owners).out, "OWNER ana bo\n");
     assert_eq!(bo.out(owners), "STATE done");
 
     let mistyped = bo.sh("xjob submit --wait no-such").err;
