@@ -225,6 +225,8 @@ fn an_interrupted_snakemake_cancels_its_jobs() {
         .unwrap();
     let snakemake = site.start(&format!("{SNAKEMAKE} 2>log"));
     site.sorted("began", 1);
+    // It cancels only the jobs whose ids it has read.
+    wait_for("the job's id", || site.read("log").contains("with external jobid").then_some(()));
     snakemake.signal(Signal::SIGINT);
     site.until("slow", "state", "cancelled");
 }

@@ -118,10 +118,10 @@ fn what_waits_or_runs_keeps_all_that_it_needs(world: World) {
     site.submit("--name waits --after runs --stage-in in --stage-in job:first/made -- cat in made");
     site.sorted("ran", 1);
     site.sh("rm in").ok();
-    assert_eq!(
-        counts(&site.gc(1000 * DAY, "--age 0 --summary-age 0 --size 1k --spare 0")),
-        [1.0, 0.0, 1.0]
-    );
+    // The one that runs is thinned if it has had a checkpoint by now.
+    let [trimmed, _, forgotten] =
+        counts(&site.gc(1000 * DAY, "--age 0 --summary-age 0 --size 1k --spare 0"));
+    assert_eq!([trimmed, forgotten], [1.0, 1.0]);
     assert_eq!(site.show("runs")["state"], "running");
     site.sh("touch go; xjob wait runs waits").ok();
     assert_eq!(site.sh("xjob logs runs; xjob logs waits").ok().out, "early\ninput\nmade\n");
