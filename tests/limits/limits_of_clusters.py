@@ -1,9 +1,10 @@
 """Agents, and clusters of other batch systems."""
 
 import subprocess
+import time
 
 from limit_table import between, case, counted, flags, names, padded, refused
-from limit_trial import takes_at_least
+from limit_trial import SLOW_PATIENCE_S, Answer, takes_at_least
 
 
 def agent(arguments):
@@ -37,29 +38,35 @@ def driver(t, size: int):
     return t.remote("cluster", "add", f"c{size}", "--driver=own.toml", "--gateway=manual")
 
 
-def through_gateway(t, *arguments: str):
-    """Runs a job on the cluster that has the name of the case's folder."""
+def start_gateway(t) -> list[str]:
+    """For the cluster that has the name of the case's folder. Gives the flags that send a job there."""
     name = t.folder.name
     gateway = t.site.start("gateway", name, "--allow-root", env=t.site.environment(t.home, XJOB_URL=t.site.join_token))
     t.callback(gateway.wait)
     t.callback(gateway.terminate)
-    return t.finish("--cluster", name, *arguments)
+    return ["--cluster", name]
 
 
 def drive(t, *flags: str):
     """The driver refuses a job before it runs any command of the batch system."""
     cluster(t, t.folder.name, driver="slurm", folder=str(t.folder / "driven")).is_taken()
-    return through_gateway(t, *flags, "--", "true")
+    return t.finish(*start_gateway(t), *flags, "--", "true")
 
 
 def submit_by(t, command: str):
-    """With a driver whose `submit` is that command, and which would wait longer than any may."""
+    """With a driver whose `submit` is that command, and which would wait longer than any may. The job says why it is not sent."""
     text = t.xjob("cluster", "drivers", "fork").is_taken()
     t.write("own.toml", "timeout_s = 3600\n" + text.replace('cd "$2" &&', f"exec {command};", 1))
     t.made.append(f"clusters/{t.folder.name}")
     place = ["--gateway=manual", f"--folder={t.folder}/driven"]
     t.remote("cluster", "add", t.folder.name, "--driver=own.toml", *place).is_taken()
-    return through_gateway(t, "--", "true")
+    job = t.remote("submit", *start_gateway(t), "--", "true").is_taken().strip()
+    t.callback(t.remote, "cancel", job)
+    deadline = time.monotonic() + SLOW_PATIENCE_S
+    while "not sent yet: " not in (detail := t.http("GET", f"jobs/{job}/status").json()["detail"] or ""):
+        assert time.monotonic() < deadline, detail
+        time.sleep(0.5)
+    return Answer(1, detail)
 
 
 refused("A node's name", "up to 64 letters", agent(lambda n: ["--name", "x" * n]), at=False)
@@ -128,7 +135,7 @@ def _(t, n):
     inside = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n1"}
     cluster(t, t.folder.name, folder=str(t.folder / "driven"), env=inside).is_taken()
     script = t.write("job.sbatch", "#!/bin/sh\n#SBATCH --output=out\nsrun printenv SLURM_PROCID\n")
-    through_gateway(t, f"--env=PATH={t.folder}/bin:/usr/bin:/bin", script).is_taken()
+    t.finish(*start_gateway(t), f"--env=PATH={t.folder}/bin:/usr/bin:/bin", script).is_taken()
     last, warning, past = (t.folder / "out").read_text().splitlines()
     assert (int(last), int(past)) == (n - 1, n) and "in no total: a script can have 10,000 units" in warning
 
@@ -140,7 +147,7 @@ def _(t, n):
         agent = t.site.start(
             "agent", f"--name=n{index}", "--allow-root", env=t.site.environment("nodes", XJOB_URL=t.site.join_token)
         )
-        t.until(lambda index=index: t.http("GET", f"nodes/n{index}").status == 200)
+        t.until(lambda index=index: t.site.node(f"n{index}"))
         agent.terminate()
         agent.wait()
         agent.stdout.close()

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import msgpack
 from limit_table import case, flags, refused
+from limit_trial import CAP
 
 
 def barrier(t, *arguments):
@@ -51,6 +52,8 @@ def _(t, n):
 @case("A unit's `rsh` commands at once")
 def _(t, n):
     """The one that is refused lets the others go."""
+    t.use_own_site(4 * CAP)  # The server has a thread for each, and the cap counts their whole stacks.
+    t.site.add_node("n1", "--timeout=10m")
     os.mkfifo(t.folder / "gate")
     one = f'"$XJOB_RSH" n1 "read _ <gate" || seq {n} >&3 &'
     output = launch(t, f"exec 3<>gate; for i in $(seq {n + 1}); do {one} done; wait")

@@ -8,17 +8,16 @@ from limit_table import case
 UNREACHABLE = "nats://127.0.0.1:1"
 
 
-def flood(size: int, then: str = "") -> list:
+def flood(size: int) -> list:
     """A command that pushes somewhat more than this, in texts that do not compress."""
     code = f"""if 1:
-        import base64, glob, os, subprocess, time, xjob
+        import base64, os, time, xjob
         text, count = xjob.text("a"), 0
         while count - xjob.dropped() < {size} * 1.4 / 1024:
             before, count = xjob.dropped(), count + 1
             text.set(base64.b64encode(os.urandom(768)).decode())
             if xjob.dropped() > before:
                 time.sleep(0.005)
-        {then}
     """
     return ["--", sys.executable, "-c", code]
 
@@ -30,9 +29,12 @@ def summary(t, command: list, **variables: str) -> dict:
     return job
 
 
-def is_just_past(pattern: str, size: int) -> str:
-    """The job looks at its spool, and then removes it, so that no forwarder stays for it."""
-    return f"[spool] = glob.glob({pattern!r}, recursive=True); assert {size} < os.path.getsize(spool) < {size} * 1.05; os.remove(spool)"
+def is_just_past(t, pattern: str, size: int):
+    """It is removed, so that no forwarder stays for it."""
+    [spool] = t.folder.glob(pattern)
+    found = spool.stat().st_size
+    spool.unlink()
+    assert size < found < size * 1.05
 
 
 SUPERVISOR = "A supervisor's spool; its records in memory"
@@ -40,7 +42,8 @@ SUPERVISOR = "A supervisor's spool; its records in memory"
 
 @case(SUPERVISOR)
 def _(t, n):
-    summary(t, flood(n, is_just_past("home/**/*.spool1", n)), XJOB_URL=UNREACHABLE)
+    summary(t, flood(n), XJOB_URL=UNREACHABLE)
+    is_just_past(t, "home/**/*.spool1", n)
 
 
 @case(SUPERVISOR)
@@ -53,7 +56,8 @@ def _(t, n):
 @case("A rank's shared spool")
 def _(t, n):
     rank = {"SLURM_JOB_ID": "1", "SLURM_STEP_ID": "0", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}
-    summary(t, flood(n, is_just_past("home/_shared-1/*/*.spool*", n)), **rank)
+    summary(t, flood(n), **rank)
+    is_just_past(t, "home/_shared-1/*/*.spool*", n)
 
 
 @case("A submitted unit's records in memory, while its disk is full")
