@@ -114,7 +114,7 @@ def _(t, n):
 def _(t, n):
     counting = "interval = 0.1 local count = 0 function sense() count = count + 1 return count end"
     deriving = "input = 'count' window = '1h' function derive(values) return {first = values[1], held = #values} end"
-    for kind, name, code in ("sensor", "count", counting), ("derived", "seen", deriving):
+    for kind, name, code in ("sensor", "count", counting), ("metric", "seen", deriving):
         t.remote("script", "load", kind, "-", "--name", name, stdin=code).is_taken()
         t.callback(t.remote, "script", "remove", name)
     while (seen := t.site.node("n1")["attributes"]).get("count", 0) < n + 100:

@@ -84,7 +84,7 @@ def _(t, n):
 def notify_nobody(t, count: int):
     """Nothing listens at the webhook's address."""
     t.use_own_site()
-    t.add("subscriptions", {"webhook": "http://localhost:1/", "on": ["submitted"]}).is_taken()
+    t.add("subscriptions", {"webhook": "http://localhost:1/", "states": ["submitted"]}).is_taken()
     for _ in range(count):
         t.post().is_taken()
 
