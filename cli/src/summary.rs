@@ -70,9 +70,7 @@ pub(crate) fn job_name(job: &JobView) -> String {
 }
 
 pub(crate) fn render(heading: &str, lines: &Lines) -> String {
-    let why = lines.iter().find(|(label, _)| *label == "why").map(|(_, line)| line);
-    let fresh = lines.iter().filter(|(label, line)| *label != "note" || Some(line) != why);
-    fresh.fold(format!("{heading}\n"), |text, (label, line)| {
+    lines.iter().fold(format!("{heading}\n"), |text, (label, line)| {
         text + &format!("  {label:<10} {}\n", safe(line))
     })
 }
@@ -152,6 +150,12 @@ pub(crate) fn costs(outcome: &Outcome, units: &[UnitView]) -> Lines {
     );
     lines.dedup();
     lines
+}
+
+/// After [`progress`], whose reason a unit's note may only repeat.
+pub(crate) fn add_costs(lines: &mut Lines, job: &JobView, units: &[UnitView]) {
+    let is_news = |(_, line): &(_, String)| Some(line) != job.detail.as_ref();
+    lines.extend(costs(&job.outcome, units).into_iter().filter(is_news));
 }
 
 /// It goes before the notes.

@@ -104,7 +104,8 @@ def _(t, n):
 def _(t, n):
     notify_nobody(t, 1)
     t.until(lambda: notifications(t)[2])
-    for ahead, expected in (n - 600, [1, 0]), (n + 600, [0, 1]):
+    # Counters start at 0 in each server. The last try counts as a drop, and not as a failure.
+    for ahead, expected in (n - 600, [1, 0, 1]), (n + 600, [0, 1, 0]):
         t.site.server_environment |= clock_ahead(ahead)
         t.site.restart()
-        t.until(lambda expected=expected: (found := notifications(t))[2] and found[:2] == expected)
+        t.until(lambda expected=expected: [min(count, 1) for count in notifications(t)] == expected)

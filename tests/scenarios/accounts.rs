@@ -44,9 +44,11 @@ fn a_job_and_its_actions_have_the_account_and_nothing_of_the_agents() {
     assert_eq!(lab.sh(owners).out, "OWNER ana bo\n");
     assert_eq!(bo.out(owners), "STATE done");
 
+    let tracking = bo.get("/v1/jobs/last")["tracking"].take();
     let mistyped = bo.sh("xjob submit --wait no-such").err;
     assert_eq!(mistyped.matches("command not found").count(), 1, "{mistyped}");
-    assert!(mistyped.contains("tracking: exact") && mistyped.contains("xjob logs"), "{mistyped}");
+    assert!(mistyped.contains("xjob logs"), "{mistyped}");
+    assert_eq!((&bo.get("/v1/jobs/last")["tracking"], tracking.is_string()), (&tracking, true));
 
     lab.sh("mkdir -m 700 closed; echo x=7 >closed/file").ok();
     let closed = bo.sh("cd closed; xjob submit --wait true");

@@ -127,8 +127,9 @@ fn obey(
     let (out, err) = child.stdout.take().zip(child.stderr.take()).context("it has no pipes")?;
     let relayed = std::thread::scope(|scope| {
         let errors = || relay(voice, id, Pipe::Stderr, err, io::stderr().as_fd());
-        thread().spawn_scoped(scope, errors).context("cannot start a thread")?;
-        relay(voice, id, Pipe::Stdout, out, io::stdout().as_fd())
+        let errors = thread().spawn_scoped(scope, errors).context("cannot start a thread")?;
+        let output = relay(voice, id, Pipe::Stdout, out, io::stdout().as_fd());
+        output.and(errors.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     let status = exit_of(&mut child)?.shell_status();
     relayed.map(|()| status)

@@ -51,7 +51,7 @@ pub(crate) fn show(args: ShowArgs, out: &mut dyn Write) -> Result<()> {
     }
     lines.extend(summary::progress(&job));
     if !units.is_empty() {
-        lines.extend(summary::costs(outcome, units));
+        summary::add_costs(&mut lines, &job, units);
     }
     summary::add_imbalance(&mut lines, &job);
     summary::add_pushed(&mut lines, outcome, &state);

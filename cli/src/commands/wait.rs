@@ -128,7 +128,7 @@ pub(super) fn summarise(job: &JobState, quiet: bool) {
     }
     let mut lines = summary::progress(&view);
     if !units.is_empty() {
-        lines.extend(summary::costs(&view.outcome, units));
+        summary::add_costs(&mut lines, &view, units);
         summary::add_pushed(&mut lines, &view.outcome, job);
         if view.outcome.state == State::Failed {
             lines.push(("output", format!("see `xjob logs {}`", job.id)));
