@@ -5,6 +5,7 @@ Open MPI, which listens on every address, is out of reach. Its processes end wit
 """
 
 import getpass
+import json
 import os
 import re
 import shlex
@@ -87,6 +88,11 @@ def test_the_commands_succeed(page, tmp_path):
     if shell.returncode:
         said = (tmp_path / "output").read_text(errors="replace")
         pytest.fail(f"{said[-4000:]}\nexit code {shell.returncode}; all is in {tmp_path}", pytrace=False)
+
+
+def test_cargo_run_knows_which_program_to_run():
+    described = subprocess.check_output(["cargo", "metadata", "--format-version=1", "--no-deps"], cwd=REPOSITORY)
+    assert [it["default_run"] for it in json.loads(described)["packages"] if it["default_run"]] == ["xjob"]
 
 
 def check_synopsis(line: str):
