@@ -1,6 +1,7 @@
 """The promises. Each check yields the ways in which the evidence breaks one."""
 
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 from evidence import Evidence
 from lab import FIRES_AT
@@ -17,6 +18,8 @@ def every_acknowledged_job_ended_once(evidence: Evidence):
     for letter in evidence.letters:
         if letter["type"] == "job.state" and letter["job"]["state"] in ENDED:
             told[letter["job"]["id"]].add((letter["id"], letter["job"]["state"]))
+    endings = Counter((job, unit) for job, unit, kind, _ in evidence.events if kind == "unit_ended")
+    yield from (f"unit {unit} of {job} ended {times} times" for (job, unit), times in endings.items() if times > 1)
     for job, unit, kind, body in evidence.events:
         if kind == "unit_lost":
             lost.add((job, unit))
@@ -24,6 +27,8 @@ def every_acknowledged_job_ended_once(evidence: Evidence):
             succeeded.add(job)
         elif kind == "units_placed" and job in succeeded:
             yield f"{job} was placed after it had succeeded"
+    if len(succeeded) <= len(evidence.acknowledged) / 2:
+        yield f"only {len(succeeded)} of {len(evidence.acknowledged)} jobs succeeded"
     for job in evidence.acknowledged:
         state = evidence.rebuilt["jobs"].get(job, {}).get("state", "not in the log")
         if state not in ENDED or (state == "done") != (job in succeeded):
@@ -40,6 +45,11 @@ def no_attempt_started_twice(evidence: Evidence):
                 yield f"{what} {number} of {job} started {times} times"
 
 
+def gaps(values: list[float], last: int) -> int:
+    """A message that was dropped leaves at most one."""
+    return sum(after - before > 1 for before, after in pairwise([0, *values, last + 1]))
+
+
 def every_value_is_there_or_counted(evidence: Evidence):
     endings = of_kind(evidence, "unit_ended")
     for _, job, unit, pushed, dropped in (note for note in evidence.notes if note[0] == "end"):
@@ -48,7 +58,9 @@ def every_value_is_there_or_counted(evidence: Evidence):
             yield f"unit {unit} of {job} has ended, and the log does not say so"
         elif values != sorted(set(values)):
             yield f"unit {unit} of {job} has values twice or out of order"
-        elif len(values) + int(dropped) != int(pushed) and not ending["dropped_messages"]:
+        elif (seen := ending["metrics"]["number"]["count"]) + int(dropped) != int(pushed):
+            yield f"unit {unit} of {job} pushed {pushed} values, and its totals have {seen}"
+        elif len(values) < seen and gaps(values, int(pushed)) > ending["dropped_messages"] + int(dropped):
             yield f"unit {unit} of {job} pushed {pushed} values, and the log has {len(values)}"
 
 

@@ -27,6 +27,10 @@ def forget_a_job(evidence):
     evidence.acknowledged.append("zzzzzzzzzzzz")
 
 
+def end_again(evidence):
+    evidence.events.append(next(event for event in evidence.events if event[2] == "unit_ended"))
+
+
 def start_again(evidence):
     evidence.notes.append(evidence.notes[0])
 
@@ -34,6 +38,13 @@ def start_again(evidence):
 def lose_values(evidence):
     for values in evidence.values.values():
         values.pop()
+
+
+def lose_more_than_is_counted(evidence):
+    for ending in checks.of_kind(evidence, "unit_ended").values():
+        ending["dropped_messages"] = 1
+    for values in evidence.values.values():
+        del values[1::2]
 
 
 def lose_letters(evidence):
@@ -48,10 +59,14 @@ def change_a_view(evidence):
     evidence.live["jobs"][evidence.acknowledged[0]]["state"] = "running"
 
 
-TAMPERINGS = [forget_a_job, start_again, lose_values, lose_letters, leak, change_a_view]
+TAMPERINGS = [
+    *zip(checks.CHECKS, [forget_a_job, start_again, lose_values, lose_letters, leak, change_a_view], strict=True),
+    (checks.every_acknowledged_job_ended_once, end_again),
+    (checks.every_value_is_there_or_counted, lose_more_than_is_counted),
+]
 
 
-@pytest.mark.parametrize(("check", "tamper"), list(zip(checks.CHECKS, TAMPERINGS, strict=True)))
+@pytest.mark.parametrize(("check", "tamper"), TAMPERINGS)
 def test_a_check_can_fail(evidence, check, tamper):
     tamper(tampered := copy.deepcopy(evidence))
     assert {breach.partition(":")[0] for breach in checks.breaches(tampered)} == {check.__name__}
