@@ -26,6 +26,9 @@ pub struct Replica {
     file: PathBuf,
     #[serde(skip)]
     unsaved: usize,
+    /// It has found that the stream lacks the last events that it had folded.
+    #[serde(skip)]
+    pub(crate) went_back: bool,
 }
 
 impl Replica {
@@ -58,6 +61,8 @@ impl Replica {
     fn fold_on(&mut self, log: &dyn Log) -> Result<()> {
         let head = log.head(Stream::Events)?;
         if self.cluster.is_void || !replay::can_go_on(log, &self.cursor, &head)? {
+            self.went_back |=
+                self.cursor.identity == head.identity && !log.still_has(&self.cursor, &head)?;
             (self.cluster, self.cursor) = (Cluster::default(), head.at(Position::START));
         }
         let mut reader = log.read(Filter::stream(Stream::Events), self.cursor.last)?;

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use xjob_api::Service;
 use xjob_control::NatsServer;
 use xjob_node::{Outage, recover};
 use xjob_schemas::{Credential, DirectoryChange, User};
@@ -163,8 +164,8 @@ impl Site {
         })
     }
 
-    /// Returns once it serves, with where its log is.
-    pub fn start(mut self) -> Result<(Addresses, Location)> {
+    /// Until this process ends.
+    fn occupy(&self) -> Result<()> {
         let serving = File::create(self.folder.join("serving"))?;
         ensure!(
             serving.try_lock().is_ok(),
@@ -172,6 +173,24 @@ impl Site {
             self.folder.display()
         );
         std::mem::forget(serving);
+        Ok(())
+    }
+
+    /// Fills its log from a backup. Its nats-server has another port meanwhile, so that no agent writes first.
+    pub fn restore(self, backup: &Path) -> Result<()> {
+        self.occupy()?;
+        let mut location = self.location.clone();
+        if location.is_embedded() {
+            let (any, password) = (([127, 0, 0, 1], 0).into(), self.nats_password()?);
+            let address = NatsServer::start(self.folder.clone(), any, &password, None)?;
+            location = location.on_servers(&format!("nats://xjob:{password}@{address}"))?;
+        }
+        Service::with(location.open()?.into(), None, location).restore(backup)
+    }
+
+    /// Returns once it serves, with where its log is.
+    pub fn start(mut self) -> Result<(Addresses, Location)> {
+        self.occupy()?;
         let (own, mut location) = (self.folder.join("server.pem"), self.location.clone());
         if location.is_embedded() {
             let tls = self.config.has_tls(self.config.nats_listen).then_some("server.pem");

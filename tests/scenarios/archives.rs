@@ -1,9 +1,9 @@
 //! Jobs in a file on another machine, and a log that is put back from its backup.
 
-use nix::sys::signal::Signal::SIGKILL;
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::json;
 
-use crate::site::Site;
+use crate::site::{Daemon, Site};
 use crate::world::*;
 
 on_every_log!(an_archive_reads_elsewhere_as_the_job_did);
@@ -80,6 +80,39 @@ fn a_backup_moves_a_log_with_its_queue_to_either_kind() {
         assert_eq!(new.sh("xjob release held; xjob wait held >&2; xjob logs held").out, "kept\n");
         assert_eq!(old.read("ran"), "said\n");
     }
+}
+
+#[test]
+fn a_server_is_restored_under_an_agent_that_has_had_later_orders() {
+    let world = World::new(Log::Embedded);
+    let start = |home: &str, listen: &str| {
+        let flags = format!("--json --listen 0 --nats-listen {listen} >{home}.json");
+        let server =
+            Daemon::start(&world, &format!("env XJOB_HOME=$HOME/{home} xjob server {flags}"));
+        world.sorted(&format!("{home}.json"), 1);
+        server
+    };
+    let mut old = start("old", "127.0.0.1:0");
+    let token = world.read("old/server/join-token");
+    let joined = |script: &str| world.sh(&format!("export XJOB_URL={token}{script}")).ok().out;
+    let agent = format!("env XJOB_URL={} xjob agent --allow-root", token.trim());
+    let agent = Daemon::start(&world, &agent);
+    joined("xjob submit --wait --name early echo said && xjob backup -o log.xjob");
+    joined("for job in 1 2 3; do xjob submit --wait true; done");
+    let restore = |home| world.sh(&format!("XJOB_HOME=$HOME/{home} xjob server restore log.xjob"));
+    restore("old").says(1, "another `xjob server`");
+    agent.signal(SIGSTOP);
+    old.end(SIGKILL);
+
+    restore("new").says(1, "put the server's files back");
+    world.sh("mkdir new; cp -a old/server new; rm -r new/server/jetstream").ok();
+    restore("new").ok();
+    restore("new").says(1, "only into an empty log");
+    let _new = start("new", token.trim().split_once('@').unwrap().1);
+    assert_eq!(joined("xjob logs early; xjob nodes --json | jq -r .[].state"), "said\nleft\n");
+    joined("xjob submit --name late echo ran");
+    agent.signal(SIGCONT);
+    assert_eq!(joined("xjob wait late && xjob logs late"), "ran\n");
 }
 
 #[test]

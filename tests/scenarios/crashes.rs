@@ -136,6 +136,21 @@ fn a_log_that_is_made_anew_is_joined_again() {
 }
 
 #[test]
+fn a_job_runs_that_is_submitted_as_soon_as_the_log_has_gone_back() {
+    let mut site = Site::of_one(World::new(Log::JetStream), 1);
+    for (jobs, change) in [(1, "cp -a $1 older"), (3, "rm -r $1/*; cp -a older/* $1")] {
+        (0..jobs).for_each(|_| _ = site.submit("--wait -- true"));
+        let nats = site.world.nats.as_mut().unwrap();
+        nats.kill();
+        let script = format!("set -- {}; {change}", nats.store().display());
+        site.sh(&script).ok();
+        site.world.nats.as_mut().unwrap().resume();
+    }
+    site.submit("--wait -- sh -c 'echo new >>ran'");
+    assert_eq!(site.read("ran"), "new\n");
+}
+
+#[test]
 fn a_server_and_an_agent_make_a_cluster() {
     let world = World::new(Log::Embedded);
     let start = |listen: &str| {

@@ -122,6 +122,11 @@ impl Nats {
         }
     }
 
+    #[allow(dead_code, reason = "not every suite asks")]
+    pub(crate) fn store(&self) -> &std::path::Path {
+        self.store.path()
+    }
+
     /// Kills the server and starts it with no data.
     pub(crate) fn wipe(&mut self) {
         self.kill();

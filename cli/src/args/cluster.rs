@@ -54,6 +54,8 @@ pub(crate) enum ServerCommand {
         /// [default: the server's own]
         file: Option<PathBuf>,
     },
+    /// Fill its empty log from a file of `xjob backup`, before it is started
+    Restore { file: PathBuf },
 }
 
 #[derive(Args)]

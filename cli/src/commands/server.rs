@@ -52,6 +52,14 @@ pub(crate) fn server(args: ServerArgs, out: &mut dyn Write) -> Result<()> {
         Some(ServerCommand::Check { file: other }) => {
             Config::read(&other.unwrap_or(file)).map(drop)
         }
+        Some(ServerCommand::Restore { file: backup }) => {
+            ensure!(
+                file.exists(),
+                "there is no {}; put the server's files back, or run `xjob server init`",
+                file.display()
+            );
+            open(location, &args.site)?.restore(&backup)
+        }
         Some(ServerCommand::Init(site)) => {
             ensure!(
                 !file.exists(),

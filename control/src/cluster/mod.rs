@@ -138,6 +138,13 @@ impl Cluster {
                 let has_missed = |job: &JobState| job.spec.is_some() && job.events < *events;
                 self.is_void |= self.job(*job).is_some_and(has_missed)
             }
+            // Their agents may have had later orders, and say so when they join again.
+            Body::LogRestored {} => {
+                self.nodes.values_mut().for_each(|node| node.left = true);
+                Vec::from_iter(self.nodes.keys().cloned())
+                    .iter()
+                    .for_each(|name| self.review_node(name));
+            }
             _ if message.is_of_cluster() => self.apply_to_node(message),
             _ => self.apply_to_job(message, stored),
         }
