@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
-use xjob_aggregator::{JobState, Sequence};
+use xjob_aggregator::{JobState, Reason, Sequence};
 use xjob_node::{now, recover, replay};
 use xjob_schemas::{Ask, Body, Filter, JobId, Stream, Topic};
 use xjob_store::{Embedded, Error, Location, Log, Position, Salvage, check_database};
@@ -18,6 +18,8 @@ pub struct Repairs {
     pub files: Vec<Repaired>,
     /// Indexes, which are made anew from the log.
     pub removed: Vec<PathBuf>,
+    /// Environments, commands or slices of staged files that were damaged, and are removed.
+    pub lost_blobs: Vec<PathBuf>,
     /// The jobs that lack something.
     pub jobs: Vec<Loss>,
     /// Submitted jobs that read as unfinished. They may have run, so they are held.
@@ -67,7 +69,7 @@ fn remove_database(path: &Path) -> std::io::Result<()> {
     std::fs::remove_file(path)
 }
 
-/// The gaps in its units' samples and output.
+/// The messages of its units' samples and output that are missing or cannot be read.
 fn gaps(log: &dyn Log, job: &JobState) -> Result<u64> {
     let mut lost = 0;
     for (&id, unit) in job.units.iter().filter(|(_, unit)| !unit.trimmed) {
@@ -79,7 +81,9 @@ fn gaps(log: &dyn Log, job: &JobState) -> Result<u64> {
         {
             let mut sequence = Sequence::default();
             for found in replay::messages(log, filter, Position::START)? {
-                sequence.admit(&found?.0);
+                let (message, _) = found?;
+                let is_new = sequence.admit(&message);
+                lost += u64::from(is_new && matches!(message.body, Body::Unknown(_)));
             }
             lost += sequence.missing() + last.saturating_sub(sequence.highest(unit.writer));
         }
@@ -106,10 +110,14 @@ pub fn repair(location: &Location) -> Result<Repairs> {
         Catalog::open(location)?.each(&mut suspect)?;
         salvages.push(Embedded::repair(&location.companions())?);
     }
-    let spools = location.spools();
+    if location.is_embedded() {
+        repairs.lost_blobs = Embedded::remove_damaged_blobs(&location.companions())?;
+    }
+    let (spools, mut spooled) = (location.spools(), Vec::new());
     for name in spools.abandoned() {
         if let Some(salvage) = spools.repair(name)? {
             suspect(JobState::new(name.job))?;
+            spooled.push(name.job);
             salvages.push(salvage);
         }
     }
@@ -126,8 +134,10 @@ pub fn repair(location: &Location) -> Result<Repairs> {
     }
     for (id, (name, events)) in suspects {
         let job = replay::job(log, id)?;
-        let lost_messages =
-            events.saturating_sub(job.events).max(job.missing_events()) + gaps(log, &job)?;
+        // The loss of a spool's last messages leaves no gap.
+        let lacks_end = spooled.contains(&id) && job.status(now()).reason == Some(Reason::Lost);
+        let lost_events = events.saturating_sub(job.events).max(job.missing_events());
+        let lost_messages = (lost_events + gaps(log, &job)?).max(lacks_end.into());
         if job.plan.is_some() && !job.status(now()).has_ended() {
             announce(log, id, Body::JobAsked { id: fastrand::u64(1..), ask: Ask::Hold {} })?;
             repairs.held.push(id);

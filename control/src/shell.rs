@@ -25,6 +25,9 @@ const HELD_UP: Nanos = 2 * SECOND;
 const OUT_OF_TOUCH: Nanos = 60 * SECOND;
 /// How long a manager that `submit` started stays with nothing to do.
 const LINGER: Nanos = 10 * SECOND;
+/// For agents to notice that the log has gone back, and to say how far their orders are numbered.
+/// Until then they would take a new order for one that they have had.
+const REJOINING: Duration = Duration::from_secs(10);
 
 struct Shell<'a> {
     location: &'a Location,
@@ -55,7 +58,9 @@ pub fn manage(location: &Location, options: Options, local: bool) -> Result<()> 
     };
     let mut log = Outage::open(location)?;
     while let Err(error) = shell.serve(&*log, &mut outage) {
-        anyhow::ensure!(!local || outage.is_brief(), error);
+        // A repair needs the log to itself.
+        let is_damaged = local::note_damage(location, &error);
+        anyhow::ensure!(!local || (outage.is_brief() && !is_damaged), error);
         outage.wait_out(&error);
         log = location.open().unwrap_or(log);
     }
@@ -83,6 +88,10 @@ impl Shell<'_> {
         }
         // The second time finds the word of a sweep that removed events during the first.
         (0..2).try_for_each(|_| self.replica.catch_up(log))?;
+        if std::mem::take(&mut self.replica.went_back) && !self.local {
+            std::thread::sleep(REJOINING);
+            self.replica.catch_up(log)?;
+        }
         self.manager.forget_scores();
         self.replica.brief(log, &mut self.manager, self.clock.now())?;
         let mut events = log.read(Filter::stream(Stream::Events), self.replica.cursor.last)?;
@@ -165,6 +174,7 @@ impl Shell<'_> {
             return Err(xjob_store::Error::Setting("the log has been deleted".into()));
         }
         if self.local && self.replica.cluster.has_work() {
+            local::check_damage(self.location)?;
             let _ = local::summon(self.location, Role::Agent);
         }
         self.gateways.tend(&self.replica.cluster, self.location, self.local);

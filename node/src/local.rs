@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use xjob_store::{Location, make_folder};
+use xjob_store::{Embedded, Error, Location, make_folder};
 
 pub use crate::agent::pilot;
 use crate::setting::Bounds;
@@ -20,6 +20,8 @@ const COMPLAINT_BYTES: u64 = 1 << 20;
 pub const SWEEP_PERIOD: Duration = Duration::from_secs(3600);
 /// Its date is when the next is due.
 const SWEEP_DUE: &str = "sweep-due";
+/// It is there if a manager or an agent has met damage in the log.
+const DAMAGED: &str = "damaged";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -84,8 +86,26 @@ pub fn confinement(location: &Location) -> Vec<String> {
     tighter
 }
 
+/// If the error is of damage, leaves word for commands that would otherwise wait in vain, and returns true.
+pub fn note_damage(location: &Location, error: &Error) -> bool {
+    let is_damage = matches!(error, Error::Damaged { .. });
+    let _ = is_damage.then(|| File::create(location.companions().join(DAMAGED)));
+    is_damage
+}
+
+/// An error if there is word of damage, and the log still has it.
+pub fn check_damage(location: &Location) -> xjob_store::Result<()> {
+    let word = location.companions().join(DAMAGED);
+    if location.is_embedded() && word.exists() {
+        Embedded::check(&location.companions())?;
+        let _ = std::fs::remove_file(word);
+    }
+    Ok(())
+}
+
 /// Starts one in the background if the log is embedded and has none.
 pub fn summon(location: &Location, role: Role) -> Result<()> {
+    check_damage(location)?;
     if !location.is_embedded() || role.is_taken(location)? {
         return Ok(());
     }

@@ -33,7 +33,10 @@ pub fn recover(spools: &SpoolFolder, log: &dyn Log) -> Result<()> {
 
 fn recover_one(spools: &SpoolFolder, name: SpoolName, log: &dyn Log) -> Result<()> {
     let SpoolName { job, unit, writer } = name;
-    spools.deliver(name, log)?;
+    if !spools.deliver(name, log)? {
+        let path = spools.file(name);
+        crate::warn(format_args!("{} is cut short, so job {job} lacks its end", path.display()));
+    }
     let state = replay::job(log, job)?;
     if let Some(open) =
         state.units.get(&unit).filter(|open| open.writer == writer && open.ending.is_none())

@@ -17,7 +17,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde_bytes::Bytes;
-use xjob_schemas::{JobId, UnitId, WriterId};
+use xjob_schemas::{Body, JobId, Message, UnitId, WriterId};
 
 use crate::embedded::aside;
 use crate::{At, Log, Record, Result, Salvage, make_folder};
@@ -101,25 +101,33 @@ impl SpoolFolder {
     }
 
     /// Appends an abandoned spool to the log. Rivals may do the same: readers drop the repeats.
-    pub fn deliver(&self, name: SpoolName, log: &dyn Log) -> Result<()> {
-        match self.reader(name) {
-            Err(_) if !self.file(name).exists() => Ok(()),
-            reader => reader?.deliver(&mut 0, u64::MAX, log),
-        }
+    /// False if it ends within a record.
+    pub fn deliver(&self, name: SpoolName, log: &dyn Log) -> Result<bool> {
+        let mut reader = match self.reader(name) {
+            Err(_) if !self.file(name).exists() => return Ok(true),
+            reader => reader?,
+        };
+        let mut end = 0;
+        reader.deliver(&mut end, u64::MAX, log)?;
+        reader.ends_at(end)
     }
 
-    /// If an abandoned spool is damaged, leaves in it only the records that can be read.
+    /// If an abandoned spool is damaged or ends within a record, leaves in it only the records that can be read.
     pub fn repair(&self, name: SpoolName) -> Result<Option<Salvage>> {
         let (path, mut reader) = (self.file(name), self.reader(name)?.passing_over_damage());
         let mut draft = tempfile::NamedTempFile::new_in(&self.0).at(&self.0)?;
-        let (mut from, mut messages) = (0, 0);
+        let (mut from, mut messages, mut is_whole) = (0, 0, true);
         while let (records, end) = reader.page(from, u64::MAX)?
             && !records.is_empty()
         {
             draft.write_all(&Spool::encode(&records)).at(&path)?;
-            (from, messages) = (end, messages + records.len() as u64);
+            // Zeros within a message leave its record whole.
+            let read = records.iter().flat_map(|record| Message::decode(&record.payload));
+            let read = read.filter(|message| !matches!(message.body, Body::Unknown(_))).count();
+            is_whole &= read == records.len();
+            (from, messages) = (end, messages + read as u64);
         }
-        if reader.take_damage().is_none() {
+        if is_whole && reader.take_damage().is_none() && reader.ends_at(from)? {
             return Ok(None);
         }
         let copy = aside(&path);

@@ -53,6 +53,16 @@ pub fn open(path: &Path, schema: &str, version: u32) -> Result<Connection> {
     Ok(db)
 }
 
+/// SQLite takes a file of up to one byte for a new one, and discards its WAL.
+pub(crate) fn check_not_emptied(path: &Path) -> Result<()> {
+    let length = |path: &Path| path.metadata().map(|file| file.len()).ok();
+    // In this order, as a new file gets its header before it gets a WAL.
+    if length(&path.with_extension("db-wal")) > Some(0) && matches!(length(path), Some(0 | 1)) {
+        return Err(Error::Damaged { path: path.into(), cause: "it is cut short".into() });
+    }
+    Ok(())
+}
+
 pub(crate) fn check_version(found: u32, version: u32) -> Result<(), String> {
     let advice = if found > version { "; use the newer xjob that wrote it" } else { "" };
     let refusal =

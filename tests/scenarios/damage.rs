@@ -92,6 +92,34 @@ fn a_log_that_has_lost_only_its_header_is_saved_whole() {
 }
 
 #[test]
+fn a_log_that_is_cut_to_nothing_keeps_its_wal_for_the_repair() {
+    for length in [0, 1] {
+        let world = World::new(Log::Embedded);
+        let job = world.run("true");
+        world.sh(&format!("truncate -s {length} home/*/log.db")).ok();
+        world.sh("xjob ps").says(1, "log.db: it is cut short; `xjob doctor --repair`");
+        world.sh("xjob doctor --repair").ok();
+        assert_eq!(world.last(), job);
+    }
+}
+
+#[test]
+fn damage_that_only_the_local_manager_or_agent_meets_ends_a_wait() {
+    for table in ["samples", "output"] {
+        let world = World::new(Log::Embedded);
+        world.sh("xjob run --quiet true; xjob gc").ok();
+        let root = format!(
+            "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('SELECT rootpage - 1 FROM sqlite_schema WHERE name = ?', ['{table}']).fetchone())"
+        );
+        world.sh(&format!("log=$(ls home/*/log.db); page=$($PYTHON -c \"{root}\" $log); dd if=/dev/zero of=$log bs=4096 seek=$page count=1 conv=notrunc")).ok();
+        let waited = world.sh("timeout 90 xjob submit --wait echo said");
+        assert!(waited.code != Some(0) && waited.err.contains("doctor --repair"), "{}", waited.err);
+        wait_for("the repair", || (world.sh("xjob doctor --repair").code == Some(0)).then_some(()));
+        world.sh("xjob submit --wait true").ok();
+    }
+}
+
+#[test]
 fn a_repair_waits_for_others_and_holds_what_may_have_run() {
     let mut site = Site::new(World::new(Log::Embedded), "", &[]);
     let id = site.submit("-- true");
@@ -107,17 +135,40 @@ fn a_repair_waits_for_others_and_holds_what_may_have_run() {
     site.sh(&format!("xjob cancel {id}")).ok();
 }
 
-#[test]
-fn a_damaged_spool_is_named_and_what_follows_the_damage_is_saved() {
+/// A job that has succeeded, and that the log has nothing of. The lock keeps a forwarder from delivering it.
+fn spooled(harm: impl FnOnce(&mut Vec<u8>)) -> (World, fs::File) {
     let mut world = World::new(Log::JetStream);
     world.nats.as_mut().unwrap().kill();
-    // With the lock taken, no forwarder stays behind.
-    world.sh("xjob doctor; set -- home/*/nats-*; flock $1/spool/forwarder.lock xjob run --quiet --interval 10ms known storm 100 5").ok();
+    world.sh("xjob doctor");
+    let lock = fs::File::create(file(&world, "-d home/*/nats-*/spool").join("forwarder.lock"));
+    let lock = lock.and_then(|lock| lock.lock().map(|()| lock)).unwrap();
+    world.sh("xjob run --quiet --interval 10ms known storm 100 5").ok();
     let spool = file(&world, "home/*/nats-*/spool/*.spool1");
     let mut bytes = fs::read(&spool).unwrap();
-    bytes[PAGE..2 * PAGE].fill(0);
+    harm(&mut bytes);
     fs::write(&spool, bytes).unwrap();
     world.nats.as_mut().unwrap().resume();
+    (world, lock)
+}
+
+#[test]
+fn a_spool_that_has_lost_its_end_is_named_with_its_job() {
+    let cut = |bytes: &mut Vec<u8>| _ = bytes.pop();
+    spooled(cut).0.sh("xjob ps >/dev/null").says(0, ".spool1 is cut short, so job ");
+    let zero = |bytes: &mut Vec<u8>| bytes.iter_mut().rev().take(512).for_each(|byte| *byte = 0);
+    for (world, _lock) in [spooled(cut), spooled(zero)] {
+        let (repairs, job) = (world.json("xjob doctor --repair --json"), world.last());
+        assert_eq!(
+            json!([job["reason"], job["id"]]),
+            json!(["lost", repairs["jobs"][0]["id"]]),
+            "{repairs}"
+        );
+    }
+}
+
+#[test]
+fn a_damaged_spool_is_named_and_what_follows_the_damage_is_saved() {
+    let (world, _lock) = spooled(|bytes| bytes[PAGE..2 * PAGE].fill(0));
     world.sh("xjob ps >/dev/null").says(0, ".spool1: it is damaged at byte");
     let repairs = world.json("xjob doctor --repair --json");
     let job = world.last();
@@ -135,9 +186,12 @@ fn a_damaged_index_or_blob_is_made_anew() {
         "for blob in home/*/blobs/*; do dd if=/dev/zero of=$blob bs=9 count=1 conv=notrunc; done",
     )
     .ok();
+    site.sh(&format!("echo >home/$(ls home)/blobs/{}", xjob_store::secret::hash(b"other"))).ok();
     site.sh("rm home/*/snapshots-*.db-*; yes | head -c 9999 | tee home/*/snapshots-*.db").ok();
     site.sh("xjob submit --wait true").ok();
-    assert!(site.sh("xjob doctor --repair").ok().out.contains(".db: removed"));
+    let said = site.sh("xjob doctor --repair").ok().out;
+    let counts = [".db: removed", "damaged, and removed"].map(|words| said.matches(words).count());
+    assert_eq!(counts, [1, 1], "{said}");
     assert_eq!(list(&site.json("xjob ps --all --json")).len(), 2);
 }
 

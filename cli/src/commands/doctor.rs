@@ -55,6 +55,10 @@ pub(crate) fn repair(json: bool, out: &mut dyn Write) -> Result<()> {
     for index in &repairs.removed {
         lines.push(format!("{}: removed; it is made anew from the log", index.display()));
     }
+    for blob in &repairs.lost_blobs {
+        let loss = "a job that had it cannot be run or fetched";
+        lines.push(format!("{}: damaged, and removed; {loss}", blob.display()));
+    }
     for Repaired { path, copy, saved_messages } in &repairs.files {
         lines.push(format!("{}: saved {}", path.display(), messages(*saved_messages)));
         lines.push(format!("  the damaged file is kept as {}", copy.display()));

@@ -181,6 +181,7 @@ impl Forwarder {
     fn persist(&mut self, write: impl Fn(&dyn Log) -> Result<()>) {
         let mut outage = Outage::default();
         while let Err(error) = write(&*self.log) {
+            crate::local::note_damage(&self.location, &error);
             outage.wait_out(&error);
             self.log = self.location.open().map_or_else(|_| self.log.clone(), Arc::from);
         }

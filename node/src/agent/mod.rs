@@ -138,6 +138,7 @@ impl Agent {
 
     fn is_needed(&self) -> bool {
         self.premises.folder.exists()
+            && crate::local::check_damage(&self.location).is_ok()
             && (!self.ledger.book.held.is_empty()
                 || Role::Manager.is_taken(&self.location).unwrap_or(false))
     }

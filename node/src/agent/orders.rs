@@ -118,6 +118,7 @@ impl Orders {
     pub(crate) fn run(mut self, mut log: Arc<dyn Log>) {
         let (mut outage, mut blobs, mut has_joined) = (Outage::default(), Blobs::default(), false);
         while let Err(error) = self.follow(&*log, &mut outage, &mut blobs, &mut has_joined) {
+            crate::local::note_damage(&self.location, &error);
             outage.wait_out(&error);
             log = self.location.open().map_or(log, Arc::from);
         }

@@ -63,6 +63,7 @@ impl Embedded {
     /// Opens the log in this folder, and makes both if need be.
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
+        sqlite::check_not_emptied(&path)?;
         let log = Self::with(sqlite::open(&path, &schema(), VERSION)?, path);
         // This takes the place of SQLite's own checkpoint, which would come before the bell.
         let noted = log.wal_pages.clone();

@@ -9,7 +9,7 @@ use xjob_schemas::Message;
 
 use super::pages::Pages;
 use super::{Embedded, FILE, insert_at};
-use crate::{At, Entry, Record, Result, sqlite};
+use crate::{At, Entry, Record, Result, now, secret, sqlite};
 
 /// What became of a damaged file.
 pub struct Salvage {
@@ -40,6 +40,18 @@ impl Embedded {
     pub fn check(folder: &Path) -> Result<()> {
         let log = Self::open(folder)?;
         sqlite::check(&log.db(), &log.path)
+    }
+
+    /// Reads them all, and returns the files that it has removed.
+    pub fn remove_damaged_blobs(folder: &Path) -> Result<Vec<PathBuf>> {
+        let (blobs, mut removed) = (Self::open(folder)?.blobs, Vec::new());
+        for id in blobs.list().0 {
+            let read = now();
+            if blobs.get(&id)?.is_some_and(|bytes| secret::hash(&bytes) != id) {
+                removed.extend(blobs.remove(&id, read)?.map(|_| blobs.0.join(id)));
+            }
+        }
+        Ok(removed)
     }
 
     /// The new log has another identity, so that no index of the old one is trusted.

@@ -39,6 +39,10 @@ impl SpoolReader {
         Some(Error::File { path: self.path.clone(), cause })
     }
 
+    pub(super) fn ends_at(&self, offset: u64) -> Result<bool> {
+        Ok(self.file.get_ref().metadata().at(&self.path)?.len() == offset)
+    }
+
     /// Appends the records between two offsets to the log, and advances `from` past what it took.
     pub fn deliver(&mut self, from: &mut u64, to: u64, log: &dyn Log) -> Result<()> {
         self.deliver_some(from, to, log, |_| true)
