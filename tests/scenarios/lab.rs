@@ -72,6 +72,11 @@ impl Lab {
 
     /// Their jobs run as the tests' own account, unless the flags say otherwise.
     pub(crate) fn add(&self, name: &str, flags: &str) -> Person<'_> {
+        assert_ne!(
+            name,
+            xjob_node::account(),
+            "the administrator has the account's name; run the tests as another"
+        );
         let script = format!(
             "xjob user set {name} --account $(id -un) {flags} && xjob credential create --user {name}"
         );

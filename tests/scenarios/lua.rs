@@ -201,7 +201,7 @@ fn conditions_in_lua_fire_and_failing_ones_are_switched_off(world: World) {
     world.sh("xjob run --on 'lua(x = 1)' true").says(125, "at line 1, column 7: lua(x [here]= 1)");
 
     let held = world.hold(&format!("xjob run sh -c 'xjob metric set loss 0.05; {HOLD}'"));
-    world.until("last", "state", "running");
+    wait_for("its metric", || world.last()["metrics"].get("loss").map(drop));
     world.sh("xjob rule add last 'lua(loss < 0.1 and state == \"running\") => cancel'").ok();
     world.until("last", "state", "cancelled");
     drop(held);

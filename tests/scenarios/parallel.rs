@@ -187,7 +187,8 @@ fn a_launcher_runs_once_and_reaches_every_node(world: World) {
         xjob rsh $other head -c 300000 /dev/zero 2>/dev/null | wc -c
         xjob rsh $other 'touch begun; exec sleep 100' 2>/dev/null & gate begun"#;
     std::fs::write(site.path("launcher"), launcher).unwrap();
-    assert_eq!(run(&site, "--mpi plain --nodes 2 --launcher 'sh launcher first' true -n"), Some(0));
+    let flags = "--mpi plain --nodes 2 --tracker ptrace --launcher 'sh launcher first'";
+    assert_eq!(run(&site, &format!("{flags} true -n")), Some(0));
     let outputs = outputs(&site);
     let refusal = "xjob: the job has no unit on \"n3\"; see `xjob hosts`";
     assert_eq!(

@@ -58,10 +58,13 @@ fn a_plot_keeps_a_spike_among_many_values() {
 #[test]
 fn compare_fails_a_job_that_is_over_budget() {
     let world = World::new(Log::Embedded);
-    world.run(
-        "--name old --summary old.json sh -c 'known storm 1 50; xjob metric set accuracy 0.9'",
-    );
-    world.run("--name new --summary new sh -c 'known storm 1 400; xjob metric set accuracy 0.81'");
+    // Without root, only ptrace knows the peak memory of so short a job.
+    for (flags, work, accuracy) in
+        [("old --summary old.json", 50, 0.9), ("new --summary new", 400, 0.81)]
+    {
+        let script = format!("known storm 1 {work}; xjob metric set accuracy {accuracy}");
+        world.run(&format!("--tracker ptrace --name {flags} sh -c '{script}'"));
+    }
     world
         .sh(r"(printf '\357\273\277'; sed 's/$/\r/' old.json) >windows.json; echo '[]' >list.json")
         .ok();
