@@ -86,7 +86,7 @@ impl Service {
         let (mut sequence, mut tasks, mut outage) =
             (Sequence::default(), HashMap::new(), Outage::default());
         // Once there is to be no more: the position of the last.
-        let mut goal = None;
+        let (mut goal, mut unreadable) = (None, 0);
         while goal.is_none_or(|goal| after < goal) {
             let entries = match reader.next(if goal.is_some() {
                 replay::LAG
@@ -112,11 +112,18 @@ impl Service {
             })?;
             for entry in entries {
                 after = entry.position;
-                if let Ok(message) = Message::decode(&entry.payload)
-                    && sequence.admit(&message)
-                    && let Message {
-                        time, unit, body: Body::Output { pipe, dropped, bytes }, ..
-                    } = message
+                let decoded = Message::decode(&entry.payload);
+                if decoded.as_ref().is_ok_and(|message| !sequence.admit(message)) {
+                    continue;
+                }
+                if matches!(decoded, Err(_) | Ok(Message { body: Body::Unknown(_), .. })) {
+                    unreadable += 1;
+                } else if let Ok(Message {
+                    time,
+                    unit,
+                    body: Body::Output { pipe, dropped, bytes },
+                    ..
+                }) = decoded
                 {
                     each(Chunk {
                         position: after,
@@ -134,11 +141,9 @@ impl Service {
                 goal = Some(last.map_or(Position::START, |entry| entry.position));
             }
         }
-        if sequence.missing() > 0 {
-            warn(format_args!(
-                "{} pieces of the output are missing from the log",
-                sequence.missing()
-            ));
+        // An unreadable piece also leaves a gap, unless it is the last.
+        if let lost @ 1.. = sequence.missing().max(unreadable) {
+            warn(format_args!("{lost} pieces of the output are missing or cannot be read"));
         }
         Ok(())
     }

@@ -340,15 +340,17 @@ impl Service {
                     .map_or(0, |(fold, _)| fold.report(0).last_samples),
             };
         }
-        let mut done = 0;
+        let (mut done, mut unreadable) = (0, 0);
         let mut source = |filter, each: &mut dyn FnMut(Message) -> Result<()>| {
-            replay::messages(self.log(), filter, Position::START)?.try_for_each(|found| {
+            self.log().replay(filter, Position::START)?.try_for_each(|entry| {
                 done += 1;
                 progress(done, total.max(done));
-                each(found?.0)
+                let decoded = Message::decode(&entry?.payload).inspect_err(|_| unreadable += 1);
+                decoded.map_or(Ok(()), &mut *each)
             })
         };
-        match xjob_exporters::export(jobs, &mut source, path, table)? {
+        // An unreadable message also leaves a gap, unless it is the last.
+        match xjob_exporters::export(jobs, &mut source, path, table)?.max(unreadable) {
             0 => {}
             _ if jobs.iter().flat_map(|job| job.units.values()).any(|unit| unit.trimmed) => {
                 warn(format_args!("{path:?} lacks the samples that retention has removed"))

@@ -202,10 +202,10 @@ fn a_message_that_cannot_be_read_is_skipped_and_counted(world: World) {
     site.open_log()
         .append(&subjects.map(|subject| Record { subject, payload: vec![0; 9] }))
         .unwrap();
-    site.sh(
-        "touch go; xjob wait last && xjob logs && xjob trace -o t.prv && xjob submit --wait true",
-    )
-    .ok();
+    site.sh("touch go; xjob wait last").ok();
+    site.sh("xjob logs").says(0, "1 pieces of the output are missing or cannot be read");
+    site.sh("xjob trace -o t.prv").says(0, "1 messages that are missing or cannot be read");
+    site.sh("xjob submit --wait true").ok();
     let doctor = site.sh(&format!("XJOB_URL={} xjob doctor", site.whole_log())).ok().out;
     assert!(doctor.contains("events: 1 in the log cannot be read"), "{doctor}");
 }
