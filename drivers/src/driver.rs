@@ -224,11 +224,13 @@ impl Driver {
 
     fn run(&self, shell: &dyn Shell, words: &[String], stdin: &str) -> Result<Output, Failure> {
         let timeout = Duration::from_secs(self.0.timeout_s.unwrap_or(60).into());
-        shell.run(words, stdin.as_bytes(), timeout).map_err(|error| match error.kind() {
-            ErrorKind::NotFound | ErrorKind::PermissionDenied => {
-                Failure::Refused(format!("cannot run {}: {error}", words[0]))
+        shell.run(words, &self.0.unset, stdin.as_bytes(), timeout).map_err(|error| {
+            match error.kind() {
+                ErrorKind::NotFound | ErrorKind::PermissionDenied => {
+                    Failure::Refused(format!("cannot run {}: {error}", words[0]))
+                }
+                _ => Failure::Unknown(one_line(&format!("{}: {error}", words[0]))),
             }
-            _ => Failure::Unknown(one_line(&format!("{}: {error}", words[0]))),
         })
     }
 

@@ -16,6 +16,8 @@ pub(crate) struct Format {
     pub dialect: Option<Dialect>,
     #[serde(default)]
     pub variables: Vec<String>,
+    #[serde(default)]
+    pub unset: Vec<String>,
     pub timeout_s: Option<u16>,
     #[serde(default)]
     pub history_lag_s: u16,

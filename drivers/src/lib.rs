@@ -17,7 +17,14 @@ pub use request::Request;
 /// The login host, as the job's account.
 pub trait Shell {
     /// An error of kind `NotFound` or `PermissionDenied` says that it never started. After any other, it may have.
-    fn run(&self, command: &[String], stdin: &[u8], timeout: Duration) -> io::Result<Output>;
+    /// It does not get the variables whose names begin with one of `unset`.
+    fn run(
+        &self,
+        command: &[String],
+        unset: &[String],
+        stdin: &[u8],
+        timeout: Duration,
+    ) -> io::Result<Output>;
 
     /// Makes or replaces a file of mode 0700, in a folder that exists.
     fn write(&self, path: &str, text: &str) -> io::Result<()>;

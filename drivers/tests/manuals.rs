@@ -20,7 +20,13 @@ struct System {
 }
 
 impl Shell for System {
-    fn run(&self, command: &[String], stdin: &[u8], _: Duration) -> io::Result<Output> {
+    fn run(
+        &self,
+        command: &[String],
+        _: &[String],
+        stdin: &[u8],
+        _: Duration,
+    ) -> io::Result<Output> {
         let command = command.join(" ");
         self.asked.borrow_mut().push(command.clone());
         self.write("stdin", std::str::from_utf8(stdin).unwrap())?;

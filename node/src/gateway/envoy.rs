@@ -61,8 +61,8 @@ impl Envoy {
                 let program = crate::local::own_program().get_program().to_string_lossy().into();
                 Answer::Opened { root: root(folder.as_deref().unwrap_or(DEFAULT_FOLDER))?, program }
             }
-            Ask::Run { command, input, timeout, sending } => {
-                self.run(&command, &input.0, timeout, sending)?
+            Ask::Run { command, unset, input, timeout, sending } => {
+                self.run(&command, &unset, &input.0, timeout, sending)?
             }
             Ask::IsSending(path) => Answer::Whether(File::open(path).is_ok_and(|file| {
                 matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock))
@@ -97,6 +97,7 @@ impl Envoy {
     fn run(
         &self,
         words: &[String],
+        unset: &[String],
         input: &[u8],
         timeout: Duration,
         sending: Option<PathBuf>,
@@ -113,7 +114,11 @@ impl Envoy {
         stdin.write_all(input).and_then(|()| stdin.rewind())?;
         let (stdout, stderr) = (super::scratch_file()?, super::scratch_file()?);
         let mut command = Command::new(program);
-        command.args(arguments).envs(super::lock(&self.env).iter());
+        let added = super::lock(&self.env).clone().into_iter().map(|it| (it.0.into(), it.1.into()));
+        let kept = std::env::vars_os().chain(added).filter(|(name, _)| {
+            !unset.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        });
+        command.args(arguments).env_clear().envs(kept);
         command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
         if let Some(folder) = sending.as_deref().and_then(Path::parent) {
             command.current_dir(folder);

@@ -207,9 +207,16 @@ impl Drop for Line {
 pub(super) struct Login<'a>(pub &'a Line, pub Option<PathBuf>);
 
 impl Shell for Login<'_> {
-    fn run(&self, command: &[String], stdin: &[u8], timeout: Duration) -> io::Result<Output> {
+    fn run(
+        &self,
+        command: &[String],
+        unset: &[String],
+        stdin: &[u8],
+        timeout: Duration,
+    ) -> io::Result<Output> {
         let (command, input, sending) = (command.into(), Bytes(stdin.into()), self.1.clone());
-        match self.0.ask(Ask::Run { command, input, timeout, sending }).map_err(io::Error::other)? {
+        let run = Ask::Run { command, unset: unset.into(), input, timeout, sending };
+        match self.0.ask(run).map_err(io::Error::other)? {
             Answer::Ran { code, stdout, stderr } => Ok(Output { code, stdout, stderr }),
             Answer::Unstartable(cause) => {
                 Err(io::Error::new(io::ErrorKind::NotFound, super::one_line(&cause)))

@@ -26,6 +26,8 @@ pub(super) enum Ask {
     /// With `sending`, that file has the input, and is locked until the command ends.
     Run {
         command: Vec<String>,
+        /// How the names begin of variables that it does not get.
+        unset: Vec<String>,
         input: Bytes,
         timeout: Duration,
         sending: Option<PathBuf>,

@@ -21,7 +21,7 @@ struct Login {
 }
 
 impl Shell for Login {
-    fn run(&self, words: &[String], stdin: &[u8], _: Duration) -> io::Result<Output> {
+    fn run(&self, words: &[String], _: &[String], stdin: &[u8], _: Duration) -> io::Result<Output> {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear().envs(&self.env).current_dir(self.world.path(""));
         self.uid.into_iter().for_each(|uid| _ = command.uid(uid).gid(uid));

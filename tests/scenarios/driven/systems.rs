@@ -35,7 +35,8 @@ fn slurm_takes_all_of_a_partitions_time_and_a_whole_node_with_its_memory() {
 fn slurm_gives_what_is_asked_and_refuses_in_its_own_words() {
     let Some(slurm) = Slurm::start() else { return };
     let site = site(World::new(Log::Embedded));
-    let hpc = Hpc::add(&site, &flags("slurm", slurm.env()));
+    let filters = " --env SQUEUE_PARTITION=other --env SCANCEL_PARTITION=other";
+    let hpc = Hpc::add(&site, &(flags("slurm", slurm.env()) + filters));
     let script = "echo $SLURM_JOB_ID $SLURM_JOB_PARTITION $SLURM_CPUS_PER_TASK x$SLURM_ARRAY_TASK_ID; squeue -hj $SLURM_JOB_ID -o %l";
     let stale = "--env SLURM_JOB_ID=77 --env SLURM_ARRAY_TASK_ID=5";
     let job = hpc.send(&format!("{stale} --queue other --cpus 2 --time 5m -- sh -c '{script}'"));
