@@ -141,9 +141,16 @@ impl Service {
                 goal = Some(last.map_or(Position::START, |entry| entry.position));
             }
         }
-        // An unreadable piece also leaves a gap, unless it is the last.
-        if let lost @ 1.. = sequence.missing().max(unreadable) {
-            warn(format_args!("{lost} pieces of the output are missing or cannot be read"));
+        let units =
+            job.units.iter().filter(|(id, it)| unit.is_none_or(|unit| unit == **id) && !it.trimmed);
+        let at_ends = units.filter_map(|(_, unit)| {
+            unit.ending.as_ref()?.report.last_output?.checked_sub(sequence.highest(unit.writer))
+        });
+        // An unreadable piece also leaves a gap, unless it is a running unit's last.
+        if let lost @ 1.. = (sequence.missing() + at_ends.sum::<u64>()).max(unreadable) {
+            warn(format_args!(
+                "the output lacks {lost} of its pieces, which are missing or cannot be read"
+            ));
         }
         Ok(())
     }

@@ -17,6 +17,9 @@ const SAVE_PER_JOB: usize = 4;
 /// If a job's events are still missing after so many, it is damage and no sweep that has taken them.
 const MOST_FOLDS: usize = 4;
 
+/// Beside the checkpoint, which is written too seldom to tell that the log has gone back.
+const PLACE: &str = "cluster-place";
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Replica {
     pub cluster: Cluster,
@@ -26,9 +29,9 @@ pub struct Replica {
     file: PathBuf,
     #[serde(skip)]
     unsaved: usize,
-    /// It has found that the stream lacks the last events that it had folded.
+    /// The place that was last left in [`PLACE`].
     #[serde(skip)]
-    pub(crate) went_back: bool,
+    marked: Head,
 }
 
 impl Replica {
@@ -46,6 +49,35 @@ impl Replica {
         }
     }
 
+    /// Leaves word of how far the log has gone.
+    pub(crate) fn mark(&mut self) {
+        if self.marked != self.cursor {
+            self.marked = self.cursor.clone();
+            let bytes = rmp_serde::to_vec_named(&self.marked).expect("a place can be encoded");
+            let _ = replace_file(&self.file.with_file_name(PLACE), &bytes);
+        }
+    }
+
+    /// If the stream lacks an event that this manager, or the one before it here, has seen: when that was stored.
+    pub(crate) fn went_back(&self, log: &dyn Log) -> Result<Option<Nanos>> {
+        let saved = std::fs::read(self.file.with_file_name(PLACE)).unwrap_or_default();
+        let head = log.head(Stream::Events)?;
+        for place in [&self.cursor, &rmp_serde::from_slice(&saved).unwrap_or_default()] {
+            if place.identity == head.identity && !log.still_has(place, &head)? {
+                return Ok(Some(place.stored));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether each node that may get orders has joined or left since then.
+    pub(crate) fn all_joined_after(&self, log: &dyn Log, time: Nanos) -> Result<bool> {
+        let nodes = self.cluster.nodes.values().filter(|node| !node.left && !node.silent);
+        let filters = nodes.map(|node| Filter::unit(Stream::Events, node.id, 0).about(Topic::Node));
+        let lasts = log.newest(&Vec::from_iter(filters))?;
+        Ok(lasts.iter().flatten().all(|entry| entry.stored > time))
+    }
+
     /// Starts again if the stream was made anew, or has lost events that matter.
     pub fn catch_up(&mut self, log: &dyn Log) -> Result<()> {
         for _ in 0..MOST_FOLDS {
@@ -61,8 +93,6 @@ impl Replica {
     fn fold_on(&mut self, log: &dyn Log) -> Result<()> {
         let head = log.head(Stream::Events)?;
         if self.cluster.is_void || !replay::can_go_on(log, &self.cursor, &head)? {
-            self.went_back |=
-                self.cursor.identity == head.identity && !log.still_has(&self.cursor, &head)?;
             (self.cluster, self.cursor) = (Cluster::default(), head.at(Position::START));
         }
         let mut reader = log.read(Filter::stream(Stream::Events), self.cursor.last)?;

@@ -1,6 +1,6 @@
 //! Runs a manager: feeds it the log and the clock, and writes what it decides.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use xjob_collectors::Clock;
@@ -25,9 +25,9 @@ const HELD_UP: Nanos = 2 * SECOND;
 const OUT_OF_TOUCH: Nanos = 60 * SECOND;
 /// How long a manager that `submit` started stays with nothing to do.
 const LINGER: Nanos = 10 * SECOND;
-/// For agents to notice that the log has gone back, and to say how far their orders are numbered.
+/// The longest wait for agents to notice that the log has gone back, and to say how far their orders are numbered.
 /// Until then they would take a new order for one that they have had.
-const REJOINING: Duration = Duration::from_secs(10);
+const REJOINING: Duration = Duration::from_secs(30);
 
 struct Shell<'a> {
     location: &'a Location,
@@ -86,12 +86,13 @@ impl Shell<'_> {
                 );
             }
         }
+        if !self.local
+            && let Some(lost) = self.replica.went_back(log)?
+        {
+            self.await_agents(log, lost)?;
+        }
         // The second time finds the word of a sweep that removed events during the first.
         (0..2).try_for_each(|_| self.replica.catch_up(log))?;
-        if std::mem::take(&mut self.replica.went_back) && !self.local {
-            std::thread::sleep(REJOINING);
-            self.replica.catch_up(log)?;
-        }
         self.manager.forget_scores();
         self.replica.brief(log, &mut self.manager, self.clock.now())?;
         let mut events = log.read(Filter::stream(Stream::Events), self.replica.cursor.last)?;
@@ -156,6 +157,15 @@ impl Shell<'_> {
         }
     }
 
+    fn await_agents(&mut self, log: &dyn Log, lost: Nanos) -> xjob_store::Result<()> {
+        let began = Instant::now();
+        self.replica.catch_up(log)?;
+        while !self.replica.all_joined_after(log, lost)? && began.elapsed() < REJOINING {
+            std::thread::sleep(Duration::from_nanos(TICK as u64));
+        }
+        Ok(())
+    }
+
     fn tick(
         &mut self,
         log: &dyn Log,
@@ -176,6 +186,9 @@ impl Shell<'_> {
         if self.local && self.replica.cluster.has_work() {
             local::check_damage(self.location)?;
             let _ = local::summon(self.location, Role::Agent);
+        }
+        if !self.local {
+            self.replica.mark();
         }
         self.gateways.tend(&self.replica.cluster, self.location, self.local);
         if self.replica.cluster.awaits_a_run() {

@@ -33,9 +33,15 @@ pub fn recover(spools: &SpoolFolder, log: &dyn Log) -> Result<()> {
 
 fn recover_one(spools: &SpoolFolder, name: SpoolName, log: &dyn Log) -> Result<()> {
     let SpoolName { job, unit, writer } = name;
-    if !spools.deliver(name, log)? {
-        let path = spools.file(name);
+    let ((is_whole, unreadable), path) = (spools.deliver(name, log)?, spools.file(name));
+    if !is_whole {
         crate::warn(format_args!("{} is cut short, so job {job} lacks its end", path.display()));
+    }
+    if unreadable > 0 {
+        let path = path.display();
+        crate::warn(format_args!(
+            "{path} is damaged, so job {job} lacks {unreadable} of its messages"
+        ));
     }
     let state = replay::job(log, job)?;
     if let Some(open) =

@@ -49,6 +49,11 @@ impl SpoolName {
 #[derive(Clone)]
 pub struct SpoolFolder(PathBuf);
 
+/// Zeros within a message leave its record whole.
+fn is_readable(record: &Record) -> bool {
+    Message::decode(&record.payload).is_ok_and(|message| !matches!(message.body, Body::Unknown(_)))
+}
+
 impl SpoolFolder {
     pub fn new(path: PathBuf) -> Self {
         Self(path)
@@ -101,15 +106,18 @@ impl SpoolFolder {
     }
 
     /// Appends an abandoned spool to the log. Rivals may do the same: readers drop the repeats.
-    /// False if it ends within a record.
-    pub fn deliver(&self, name: SpoolName, log: &dyn Log) -> Result<bool> {
+    /// Returns whether it ends with a whole record, and how many of its messages cannot be read.
+    pub fn deliver(&self, name: SpoolName, log: &dyn Log) -> Result<(bool, u64)> {
         let mut reader = match self.reader(name) {
-            Err(_) if !self.file(name).exists() => return Ok(true),
+            Err(_) if !self.file(name).exists() => return Ok((true, 0)),
             reader => reader?,
         };
-        let mut end = 0;
-        reader.deliver(&mut end, u64::MAX, log)?;
-        reader.ends_at(end)
+        let (mut end, mut unreadable) = (0, 0);
+        reader.deliver_some(&mut end, u64::MAX, log, |record| {
+            unreadable += u64::from(!is_readable(record));
+            true
+        })?;
+        Ok((reader.ends_at(end)?, unreadable))
     }
 
     /// If an abandoned spool is damaged or ends within a record, leaves in it only the records that can be read.
@@ -121,9 +129,7 @@ impl SpoolFolder {
             && !records.is_empty()
         {
             draft.write_all(&Spool::encode(&records)).at(&path)?;
-            // Zeros within a message leave its record whole.
-            let read = records.iter().flat_map(|record| Message::decode(&record.payload));
-            let read = read.filter(|message| !matches!(message.body, Body::Unknown(_))).count();
+            let read = records.iter().filter(|record| is_readable(record)).count();
             is_whole &= read == records.len();
             (from, messages) = (end, messages + read as u64);
         }

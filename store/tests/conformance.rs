@@ -307,7 +307,7 @@ fn an_abandoned_spool_is_delivered_up_to_a_torn_record(open: Open) {
         thread::yield_now();
     }
     let log = open();
-    assert!(!spools.deliver(name, &*log).unwrap(), "it ends within a record");
+    assert!(!spools.deliver(name, &*log).unwrap().0, "it ends within a record");
     spools.remove(name).unwrap();
     assert_eq!(stored(&*log, events()), ["a", "b"]);
     assert_eq!(spools.is_held(name), None);

@@ -137,17 +137,38 @@ fn a_log_that_is_made_anew_is_joined_again() {
 
 #[test]
 fn a_job_runs_that_is_submitted_as_soon_as_the_log_has_gone_back() {
-    let mut site = Site::of_one(World::new(Log::JetStream), 1);
-    for (jobs, change) in [(1, "cp -a $1 older"), (3, "rm -r $1/*; cp -a older/* $1")] {
-        (0..jobs).for_each(|_| _ = site.submit("--wait -- true"));
-        let nats = site.world.nats.as_mut().unwrap();
-        nats.kill();
-        let script = format!("set -- {}; {change}", nats.store().display());
-        site.sh(&script).ok();
-        site.world.nats.as_mut().unwrap().resume();
+    for manager_restarts in [false, true] {
+        let mut site = Site::of_one(World::new(Log::JetStream), 1);
+        for (jobs, change) in [(1, "cp -a $1 older"), (3, "rm -r $1/*; cp -a older/* $1")] {
+            (0..jobs).for_each(|_| _ = site.submit("--wait -- sleep 0.2"));
+            let nats = site.world.nats.as_mut().unwrap();
+            nats.kill();
+            let script = format!("set -- {}; {change}", nats.store().display());
+            site.sh(&script).ok();
+            manager_restarts.then(|| site.manager.end(SIGKILL));
+            site.world.nats.as_mut().unwrap().resume();
+            if manager_restarts {
+                site.manager = Daemon::start(&site.world, "xjob manager");
+            }
+        }
+        site.submit("--wait -- sh -c 'echo new >>ran'");
+        assert_eq!(site.read("ran"), "new\n");
     }
-    site.submit("--wait -- sh -c 'echo new >>ran'");
-    assert_eq!(site.read("ran"), "new\n");
+}
+
+#[test]
+fn an_agent_names_a_running_job_that_the_log_has_lost() {
+    let mut site = Site::of_one(World::new(Log::JetStream), 1);
+    let job = site.submit("-- gate never");
+    site.until(&job, "state", "running");
+    site.world.nats.as_mut().unwrap().wipe();
+    let said = format!("job {job} runs on");
+    let pid: String = wait_for("a warning", || {
+        let daemons = site.read("daemons");
+        Some(daemons.lines().find(|line| line.contains(&said))?.rsplit(' ').next()?.into())
+    });
+    site.sh(&format!("kill {pid}")).ok();
+    site.submit("--wait -- true");
 }
 
 #[test]

@@ -167,6 +167,25 @@ fn a_spool_that_has_lost_its_end_is_named_with_its_job() {
 }
 
 #[test]
+fn a_spool_with_zeros_in_a_message_is_named_as_it_is_delivered() {
+    let (world, _lock) = spooled(|bytes| {
+        let is_end = |bytes: &[u8]| bytes == b"unit_ended";
+        let at = bytes.windows(10).rposition(is_end).unwrap();
+        bytes[at..at + 10].fill(0);
+    });
+    world.sh("xjob ps >/dev/null").says(0, ".spool1 is damaged, so job ");
+}
+
+#[test]
+fn output_that_has_lost_its_end_is_said_to() {
+    let world = World::new(Log::Embedded);
+    assert_eq!(world.sh("xjob submit --wait --quiet echo said && xjob logs").ok().err, "");
+    let remove = "import sqlite3, sys; sqlite3.connect(sys.argv[1], isolation_level=None).execute('DELETE FROM output')";
+    world.sh(&format!("$PYTHON -c \"{remove}\" home/*/log.db")).ok();
+    world.sh("xjob logs").says(0, "the output lacks 1 of its pieces");
+}
+
+#[test]
 fn a_damaged_spool_is_named_and_what_follows_the_damage_is_saved() {
     let (world, _lock) = spooled(|bytes| bytes[PAGE..2 * PAGE].fill(0));
     world.sh("xjob ps >/dev/null").says(0, ".spool1: it is damaged at byte");
@@ -203,7 +222,7 @@ fn a_message_that_cannot_be_read_is_skipped_and_counted(world: World) {
         .append(&subjects.map(|subject| Record { subject, payload: vec![0; 9] }))
         .unwrap();
     site.sh("touch go; xjob wait last").ok();
-    site.sh("xjob logs").says(0, "1 pieces of the output are missing or cannot be read");
+    site.sh("xjob logs").says(0, "the output lacks 1 of its pieces");
     site.sh("xjob trace -o t.prv").says(0, "1 messages that are missing or cannot be read");
     site.sh("xjob submit --wait true").ok();
     let doctor = site.sh(&format!("XJOB_URL={} xjob doctor", site.whole_log())).ok().out;

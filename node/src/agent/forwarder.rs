@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use xjob_schemas::{Message, WriterId};
+use xjob_schemas::{Filter, JobId, Message, Stream, Topic, WriterId};
 use xjob_store::{Location, Log, Record, Result, SpoolReader};
 
 use super::Event;
@@ -30,6 +30,8 @@ pub(super) enum Errand {
     /// An adopted supervisor has ended this unit somewhere in its spool.
     Expect(WriterId, Key),
     Say(Box<Message>, Option<Key>),
+    /// The log may have lost these running jobs. Each has its supervisor's pid, if that is known.
+    Doubt(Vec<(JobId, Option<i32>)>),
     /// To answer when all before it is in the log.
     Flush(Sender<()>),
 }
@@ -114,10 +116,25 @@ impl Forwarder {
                         records.push(Record::from(&*message));
                         closed.extend(closes);
                     }
+                    Errand::Doubt(running) => self.name_forgotten(&running),
                     Errand::Flush(flush) => flushes.push(flush),
                 }
             }
             self.turn(records, closed);
+        }
+    }
+
+    /// No command finds such a job, and its work is not xjob's to throw away.
+    fn name_forgotten(&self, running: &[(JobId, Option<i32>)]) {
+        let filter = |&(job, _): &_| Filter::job(Stream::Events, job).about(Topic::Job);
+        let found = self.log.newest(&Vec::from_iter(running.iter().map(filter)));
+        for ((job, pid), _) in
+            running.iter().zip(found.unwrap_or_default()).filter(|(_, found)| found.is_none())
+        {
+            let pid = pid.map(|pid| format!(", process {pid}")).unwrap_or_default();
+            warn(format_args!(
+                "job {job} runs on and keeps its CPUs, but the log has lost it; to end it, kill its supervisor{pid}"
+            ));
         }
     }
 

@@ -113,7 +113,11 @@ impl Agent {
                     Event::Status(worker, status, line) => self.on_status(worker, status, line),
                     Event::Gone(worker) => self.on_gone(worker),
                     Event::Stored { forwarded, closed } => self.on_stored(forwarded, closed)?,
-                    Event::Rejoin => self.join(),
+                    Event::Rejoin => {
+                        self.join();
+                        let running = self.crew.supervisors().map(|((job, _), pid)| (job, pid));
+                        let _ = self.errands.send(Errand::Doubt(running.collect()));
+                    }
                     Event::Replaced => {
                         bail!("another agent has joined as {:?}", self.premises.name)
                     }

@@ -54,14 +54,14 @@ impl SpoolReader {
         from: &mut u64,
         to: u64,
         log: &dyn Log,
-        wanted: impl Fn(&Record) -> bool,
+        mut wanted: impl FnMut(&Record) -> bool,
     ) -> Result<()> {
         loop {
             let (mut records, end) = self.page(*from, to)?;
             if records.is_empty() {
                 return Ok(());
             }
-            records.retain(&wanted);
+            records.retain(&mut wanted);
             log.append(&records)?;
             *from = end;
         }
