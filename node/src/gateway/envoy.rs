@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xjob_schemas::Bytes;
 use xjob_store::{make_folder, replace_file};
 
@@ -127,10 +127,11 @@ impl Envoy {
             Ok(child) => child,
             Err(error) => return Ok(Answer::Unstartable(error.to_string())),
         };
-        let began = Instant::now();
+        let (began, timeout) = (Instant::now(), timeout.min(LONGEST_RUN));
         while child.try_wait()?.is_none() {
-            if began.elapsed() > timeout.min(LONGEST_RUN) {
-                child.kill()?;
+            if began.elapsed() > timeout {
+                child.kill().and_then(|()| child.wait())?;
+                bail!("it gave no answer in {} s, and was killed", timeout.as_secs());
             }
             let pause = began.elapsed() / 10;
             std::thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(200)));
