@@ -11,6 +11,7 @@ mod follow;
 mod history;
 mod index;
 pub mod limits;
+mod losses;
 mod metrics;
 mod nodes;
 mod output;

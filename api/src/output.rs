@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
-use xjob_aggregator::{JobState, Sequence};
+use xjob_aggregator::JobState;
 use xjob_node::{Outage, replay, warn};
 use xjob_schemas::{Body, Filter, Message, Nanos, Pipe, Stream, Topic, UnitId};
 use xjob_store::Position;
 
 use crate::Service;
 use crate::follow::Follower;
+use crate::losses::Losses;
 
 /// How soon a follower of a quiet job notices its end.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -83,10 +84,10 @@ impl Service {
         let filter = Filter { unit, ..Filter::job(Stream::Output, job.id).about(Topic::Unit) };
         let mut follower = Follower::new(self, (JobState::new(job.id), Position::START), follow)?;
         let (mut reader, mut after) = (self.log().read(filter, Position::START)?, Position::START);
-        let (mut sequence, mut tasks, mut outage) =
-            (Sequence::default(), HashMap::new(), Outage::default());
+        let (mut losses, mut tasks, mut outage) =
+            (Losses::default(), HashMap::new(), Outage::default());
         // Once there is to be no more: the position of the last.
-        let (mut goal, mut unreadable) = (None, 0);
+        let mut goal = None;
         while goal.is_none_or(|goal| after < goal) {
             let entries = match reader.next(if goal.is_some() {
                 replay::LAG
@@ -112,18 +113,12 @@ impl Service {
             })?;
             for entry in entries {
                 after = entry.position;
-                let decoded = Message::decode(&entry.payload);
-                if decoded.as_ref().is_ok_and(|message| !sequence.admit(message)) {
-                    continue;
-                }
-                if matches!(decoded, Err(_) | Ok(Message { body: Body::Unknown(_), .. })) {
-                    unreadable += 1;
-                } else if let Ok(Message {
+                if let Some(Message {
                     time,
                     unit,
                     body: Body::Output { pipe, dropped, bytes },
                     ..
-                }) = decoded
+                }) = losses.admit(&entry.payload)
                 {
                     each(Chunk {
                         position: after,
@@ -143,11 +138,9 @@ impl Service {
         }
         let units =
             job.units.iter().filter(|(id, it)| unit.is_none_or(|unit| unit == **id) && !it.trimmed);
-        let at_ends = units.filter_map(|(_, unit)| {
-            unit.ending.as_ref()?.report.last_output?.checked_sub(sequence.highest(unit.writer))
-        });
-        // An unreadable piece also leaves a gap, unless it is a running unit's last.
-        if let lost @ 1.. = (sequence.missing() + at_ends.sum::<u64>()).max(unreadable) {
+        let ends = units
+            .filter_map(|(_, unit)| Some((unit.writer, unit.ending.as_ref()?.report.last_output?)));
+        if let lost @ 1.. = losses.count(ends) {
             warn(format_args!(
                 "the output lacks {lost} of its pieces, which are missing or cannot be read"
             ));

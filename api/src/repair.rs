@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
-use xjob_aggregator::{JobState, Reason, Sequence};
+use xjob_aggregator::{JobState, Reason};
 use xjob_node::{now, recover, replay};
 use xjob_schemas::{Ask, Body, Filter, JobId, Stream, Topic};
 use xjob_store::{Embedded, Error, Location, Log, Position, Salvage, check_database};
 
 use crate::Catalog;
+use crate::losses::Losses;
 use crate::sweep::announce;
 
 #[derive(Default, Serialize)]
@@ -79,13 +80,11 @@ fn gaps(log: &dyn Log, job: &JobState) -> Result<u64> {
         for (filter, last) in
             [(samples, report.last_samples), (output, report.last_output.unwrap_or(0))]
         {
-            let mut sequence = Sequence::default();
-            for found in replay::messages(log, filter, Position::START)? {
-                let (message, _) = found?;
-                let is_new = sequence.admit(&message);
-                lost += u64::from(is_new && matches!(message.body, Body::Unknown(_)));
+            let mut losses = Losses::default();
+            for entry in log.replay(filter, Position::START)? {
+                losses.admit(&entry?.payload);
             }
-            lost += sequence.missing() + last.saturating_sub(sequence.highest(unit.writer));
+            lost += losses.count([(unit.writer, last)]);
         }
     }
     Ok(lost)

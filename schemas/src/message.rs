@@ -263,6 +263,11 @@ impl Message {
         }
         Ok(Self { job, unit, writer, seq, time, body })
     }
+
+    /// For a reader to whom an unknown kind is as good as damage, which can also make one.
+    pub fn decode_known(bytes: &[u8]) -> Option<Self> {
+        Self::decode(bytes).ok().filter(|message| !matches!(message.body, Body::Unknown(_)))
+    }
 }
 
 fn unknown_kind(bytes: &[u8]) -> Option<Envelope<Body>> {

@@ -17,7 +17,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde_bytes::Bytes;
-use xjob_schemas::{Body, JobId, Message, UnitId, WriterId};
+use xjob_schemas::{JobId, Message, UnitId, WriterId};
 
 use crate::embedded::aside;
 use crate::{At, Log, Record, Result, Salvage, make_folder};
@@ -51,7 +51,7 @@ pub struct SpoolFolder(PathBuf);
 
 /// Zeros within a message leave its record whole.
 fn is_readable(record: &Record) -> bool {
-    Message::decode(&record.payload).is_ok_and(|message| !matches!(message.body, Body::Unknown(_)))
+    Message::decode_known(&record.payload).is_some()
 }
 
 impl SpoolFolder {
