@@ -3,6 +3,8 @@
 #[path = "../../tests/support/nats.rs"]
 mod nats;
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
@@ -386,6 +388,37 @@ fn a_jetstream_reader_keeps_its_place_when_the_server_is_killed() {
     JetStream::connect(&nats.url()).unwrap().append(&[record(1, "after")]).unwrap();
     assert_eq!(texts(reader.next(PATIENCE).unwrap()), ["after"]);
     assert_eq!(log.head(Stream::Events).unwrap().identity, identity);
+}
+
+/// Stands between a client and a server, and sends the first pulls where the server has no route.
+fn misrouting(nats: &Nats, mut pulls: usize) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("nats://{}", listener.local_addr().unwrap());
+    let mut server = TcpStream::connect(nats.url().trim_start_matches("nats://")).unwrap();
+    thread::spawn(move || {
+        let (client, _) = listener.accept().unwrap();
+        let (mut from, mut to) = (server.try_clone().unwrap(), client.try_clone().unwrap());
+        thread::spawn(move || std::io::copy(&mut from, &mut to));
+        for mut line in BufReader::new(client).split(b'\n').map_while(Result::ok) {
+            if pulls > 0 && line.starts_with(b"PUB $JS.API.CONSUMER.MSG.NEXT") {
+                (line[4], pulls) = (b'X', pulls - 1);
+            }
+            line.push(b'\n');
+            let _ = server.write_all(&line);
+        }
+    });
+    url
+}
+
+#[test]
+fn a_reader_waits_until_the_servers_have_a_route_to_its_consumer() {
+    let nats = Nats::start();
+    let log: &dyn Log = &JetStream::connect(&misrouting(&nats, 6)).unwrap();
+    log.append(&[record(1, "there")]).unwrap();
+    assert_eq!(stored(log, events()), ["there"]);
+    let log = JetStream::connect(&misrouting(&nats, usize::MAX)).unwrap();
+    let error = log.read(events(), Position::START).unwrap().next(Duration::ZERO).unwrap_err();
+    assert!(error.to_string().contains("no route"), "{error}");
 }
 
 #[test]

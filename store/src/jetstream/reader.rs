@@ -11,8 +11,8 @@ use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer};
 use async_nats::{StatusCode, jetstream};
 use futures_util::StreamExt;
 
-use super::{JetStream, Part, REQUEST_TIMEOUT};
-use crate::{Entry, Position, Reader, Result};
+use super::{ELECTION, ELECTION_PAUSE, JetStream, Part, REQUEST_TIMEOUT};
+use crate::{Entry, Error, Position, Reader, Result};
 
 const PAGE_ENTRIES: usize = 512;
 const PAGE_BYTES: usize = 4 << 20;
@@ -24,6 +24,8 @@ const CONSUMER_IDLE: Duration = Duration::from_secs(30);
 /// A 2.9 server now and then holds a pull that was not to wait. A new consumer is quicker than its answer.
 const FIRST_PATIENCE: Duration = Duration::from_millis(300);
 const TRIES: usize = 3;
+/// After a partition, a server may say that a consumer is made some seconds before it has a route to it.
+const NO_ROUTE: &str = "the servers have no route to the reader's consumer";
 
 pub(super) struct Cursor<'a> {
     log: &'a JetStream,
@@ -100,6 +102,7 @@ impl<'a> Cursor<'a> {
                 Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT) => break,
                 // The page is full in bytes; had it been anything else, the next pull will tell.
                 Some(StatusCode::REQUEST_TERMINATED) if !entries.is_empty() => break,
+                Some(StatusCode::NO_RESPONDERS) => return Err(NO_ROUTE.into()),
                 Some(status) => {
                     return Err(format!(
                         "status {status} {}",
@@ -128,13 +131,20 @@ impl<'a> Cursor<'a> {
     fn page(&mut self, wait: Duration) -> Result<Vec<Entry>> {
         let (log, mut entries, mut tries) = (self.log, Vec::new(), 0);
         let patience = |tries| if tries == 0 { FIRST_PATIENCE } else { REQUEST_TIMEOUT };
+        let deadline = Instant::now() + wait + ELECTION;
         while let Err(error) = log.call(self.pull(wait, patience(tries), &mut entries)) {
             self.consumer = None;
             tries += 1;
             if !entries.is_empty() {
                 break;
-            } else if tries == TRIES {
-                return Err(error);
+            } else if tries < TRIES {
+                continue;
+            }
+            match &error {
+                Error::Nats { cause, .. } if cause == NO_ROUTE && Instant::now() < deadline => {
+                    std::thread::sleep(ELECTION_PAUSE)
+                }
+                _ => return Err(error),
             }
         }
         Ok(entries)
