@@ -87,7 +87,13 @@ def rebuilt_views_equal_the_live_ones(evidence: Evidence):
         yield f"the nodes are {live['nodes']} at the server, and {rebuilt['nodes']} in the log"
 
 
+def the_logs_copies_are_equal(evidence: Evidence):
+    """This one is NATS's promise, on which the others rest."""
+    return (f"{name} is {copies}" for name, copies in evidence.copies.items() if len(set(copies.values())) > 1)
+
+
 CHECKS = [
+    the_logs_copies_are_equal,
     every_acknowledged_job_ended_once,
     no_attempt_started_twice,
     every_value_is_there_or_counted,

@@ -1,6 +1,7 @@
 """Gathers what a run has left: the log as another client reads it, the jobs' own notes, and xjob's views."""
 
 import asyncio
+import hashlib
 import json
 import logging
 import os
@@ -23,6 +24,8 @@ class Evidence:
     acknowledged: list[str]
     # In the log's order, without repeats: job, unit, kind and body.
     events: list[tuple[str, int, str, dict]]
+    # By stream and nats-server: a digest of its messages there.
+    copies: dict[str, dict[str, str]]
     # The words of each line that the jobs wrote.
     notes: list[list[str]]
     # By job and unit.
@@ -33,8 +36,12 @@ class Evidence:
     strays: list[str]
 
 
+async def connect(lab: Lab):
+    return await nats.connect(lab.servers, tls=ssl.create_default_context(cafile=lab.folder / "ca.pem"))
+
+
 async def read_events(lab: Lab) -> list:
-    client = await nats.connect(lab.servers, tls=ssl.create_default_context(cafile=lab.folder / "ca.pem"))
+    client = await connect(lab)
     stream, seen, events = client.jetstream(), set(), []
     state = (await stream.stream_info("XJOB_EVENTS_0")).state
     for position in range(state.first_seq, state.last_seq + 1):
@@ -47,8 +54,34 @@ async def read_events(lab: Lab) -> list:
     return events
 
 
+async def read_copies(lab: Lab, name: str) -> dict:
+    """NATS puts a consumer with any copy, so they are made until each has had one."""
+    client, copies = await connect(lab), {}
+    stream = client.jetstream(timeout=30)
+    about = await stream.stream_info(name)
+    for _ in range(100):
+        config = nats.js.api.ConsumerConfig(ack_policy="none", num_replicas=1, inactive_threshold=10)
+        consumer = await stream.add_consumer(name, config)
+        if consumer.cluster.leader not in copies:
+            reader, digest, left = (
+                await stream.pull_subscribe_bind(consumer.name, name),
+                hashlib.sha256(),
+                about.state.messages,
+            )
+            while left:
+                for message in await reader.fetch(min(left, 1000), timeout=30):
+                    digest.update(message.data)
+                    left -= 1
+            copies[consumer.cluster.leader] = digest.hexdigest()
+        if len(copies) == about.config.num_replicas:
+            await client.close()
+            return copies
+    raise TimeoutError(f"only {list(copies)} serve {name}")
+
+
 def read_values(lab: Lab) -> dict:
-    lab.xjob("trace", "--tag=load", "-o", "all.arrow", log=lab.whole_log, home="reader").check_returncode()
+    ran = lab.xjob("trace", "--tag=load", "-o", "all.arrow", log=lab.whole_log, home="reader")
+    assert ran.returncode == 0, ran.stderr
     values = defaultdict(list)
     for row in pyarrow.ipc.open_file(lab.folder / "all.arrow").read_all().drop_columns("time").to_pylist():
         if row["metric"] == "number":
@@ -85,6 +118,7 @@ def gather(lab: Lab, turn: int) -> Evidence:
         acknowledged=lab.acknowledged,
         notes=[line.split() for line in lab.notes.read_text().splitlines()],
         events=asyncio.run(read_events(lab)),
+        copies={name: asyncio.run(read_copies(lab, name)) for name in ("XJOB_EVENTS_0", "XJOB_SAMPLES_0")},
         values=read_values(lab),
         letters=list(lab.letters),
         live=views(lab),

@@ -3,9 +3,12 @@
 import base64
 import json
 import os
+import shutil
+import signal
 import ssl
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -108,3 +111,12 @@ class Lab:
         ran = self.xjob("submit", "--tag=load", "--retries=5", "--on", rule, "--", "numbers", self.notes, VALUES)
         if ran.returncode == 0:
             self.acknowledged.append(ran.stdout.strip())
+        else:
+            with (self.folder / "user.log").open("a") as said:
+                said.write(f"{time.strftime('%T')} {ran.stderr}")
+
+    def keep_stores(self):
+        """The hosts' disks end with the run."""
+        for host in self.nats:
+            host.stop(signal.SIGKILL)
+            shutil.copytree(host.disk, self.folder / "stores" / host.name)

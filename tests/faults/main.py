@@ -73,7 +73,7 @@ def main() -> int:
     parser.add_argument("--kinds", nargs="+", choices=FAULTS, default=FAULTS)
     parser.add_argument("--patience", type=float, default=300, help="seconds that the cluster has to heal")
     parser.add_argument("--built", type=Path, default=SOURCE / "target/debug", help="where xjob and libxjob.a are")
-    parser.add_argument("folder", type=Path, help="a new one, for what the daemons say and the evidence")
+    parser.add_argument("folder", type=Path, help="a new one, for what all have said, the stores and the evidence")
     options = parser.parse_args()
     if os.getppid() != 1:
         sys.exit("start this with tests/faults/run")
@@ -88,11 +88,14 @@ def main() -> int:
     submitters = [threading.Thread(target=submit_until, args=(lab, stop), daemon=True) for _ in range(SUBMITTERS)]
     for submitter in submitters:
         submitter.start()
-    done = harm(lab, options.faults, options.seed, options.kinds)
-    stop.set()
-    for submitter in submitters:
-        submitter.join()
-    evidence = settle(lab, options.patience)
+    try:
+        done = harm(lab, options.faults, options.seed, options.kinds)
+        stop.set()
+        for submitter in submitters:
+            submitter.join()
+        evidence = settle(lab, options.patience)
+    finally:
+        lab.keep_stores()
     (folder / "evidence").write_bytes(pickle.dumps(evidence))
     kinds = Counter(kind for _, _, kind, _ in evidence.events)
     print(

@@ -23,6 +23,10 @@ def test_every_promise_is_kept(evidence):
     assert checks.breaches(evidence) == []
 
 
+def change_a_copy(evidence):
+    evidence.copies["XJOB_EVENTS_0"]["another"] = "other messages"
+
+
 def forget_a_job(evidence):
     evidence.acknowledged.append("zzzzzzzzzzzz")
 
@@ -60,7 +64,11 @@ def change_a_view(evidence):
 
 
 TAMPERINGS = [
-    *zip(checks.CHECKS, [forget_a_job, start_again, lose_values, lose_letters, leak, change_a_view], strict=True),
+    *zip(
+        checks.CHECKS,
+        [change_a_copy, forget_a_job, start_again, lose_values, lose_letters, leak, change_a_view],
+        strict=True,
+    ),
     (checks.every_acknowledged_job_ended_once, end_again),
     (checks.every_value_is_there_or_counted, lose_more_than_is_counted),
 ]
