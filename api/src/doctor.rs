@@ -7,9 +7,6 @@ use xjob_store::{Embedded, Engine, Error, Location, SpoolName};
 
 use crate::Catalog;
 
-/// Earlier servers have known faults in clusters and between accounts.
-const SOUND_NATS: [u32; 3] = [2, 10, 27];
-
 #[derive(Serialize)]
 pub struct Diagnosis {
     /// What `xjob run` gets here by default.
@@ -42,11 +39,9 @@ fn log(location: &Location) -> Check {
         if location.is_embedded() { Embedded::check(&location.companions()) } else { Ok(()) };
     let opened = whole.and_then(|()| location.open()).and_then(|log| log.append(&[]).map(|()| log));
     match opened.map(|log| log.engine()) {
-        Ok(Engine { name, version }) => {
-            let numbers: Vec<u32> =
-                version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-            let old = name == "nats-server" && numbers[..] < SOUND_NATS[..];
-            let advice = old.then(|| "this version works; for a cluster of servers, or one that others share, use 2.10.27 or later".into());
+        Ok(Engine { name, version, is_dated, caution }) => {
+            let works = "this version works; for a cluster of servers, or one that others share, use 2.10.27 or later";
+            let advice = caution.or(is_dated.then(|| works.into()));
             Check { advice, ..Check::passed("log", format!("{location} ({name} {version})")) }
         }
         Err(error @ Error::Damaged { .. }) => {

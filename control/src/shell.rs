@@ -57,6 +57,7 @@ pub fn manage(location: &Location, options: Options, local: bool) -> Result<()> 
         harbour: Harbour::default(),
     };
     let mut log = Outage::open(location)?;
+    log.engine().caution.into_iter().for_each(xjob_node::warn);
     while let Err(error) = shell.serve(&*log, &mut outage) {
         // A repair needs the log to itself.
         let is_damaged = local::note_damage(location, &error);
@@ -161,6 +162,7 @@ impl Shell<'_> {
         let began = Instant::now();
         self.replica.catch_up(log)?;
         while !self.replica.all_joined_after(log, lost)? && began.elapsed() < REJOINING {
+            self.gateways.tend(&self.replica.cluster, self.location, self.local);
             std::thread::sleep(Duration::from_nanos(TICK as u64));
         }
         Ok(())

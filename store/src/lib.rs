@@ -274,10 +274,14 @@ impl dyn Log + '_ {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Engine {
     pub name: String,
     pub version: String,
+    /// That version has known faults in clusters and between accounts.
+    pub is_dated: bool,
+    /// Why a cluster of servers keeps the log less safe than one would expect.
+    pub caution: Option<String>,
 }
 
 /// The wall clock.

@@ -140,7 +140,12 @@ fn a_job_runs_that_is_submitted_as_soon_as_the_log_has_gone_back() {
     for manager_restarts in [false, true] {
         let mut site = Site::of_one(World::new(Log::JetStream), 1);
         for (jobs, change) in [(1, "cp -a $1 older"), (3, "rm -r $1/*; cp -a older/* $1")] {
-            (0..jobs).for_each(|_| _ = site.submit("--wait -- sleep 0.2"));
+            for _ in 0..jobs {
+                let place = || site.sh("find $XJOB_HOME -name cluster-place -exec cksum {} +").out;
+                let before = place();
+                site.submit("--wait -- true");
+                wait_for("the manager to note its place", || (place() != before).then_some(()));
+            }
             let nats = site.world.nats.as_mut().unwrap();
             nats.kill();
             let script = format!("set -- {}; {change}", nats.store().display());

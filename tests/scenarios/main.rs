@@ -33,6 +33,7 @@ mod params;
 mod paraver;
 mod pilots;
 mod placement;
+mod replicas;
 mod reservations;
 mod retention;
 mod rights;

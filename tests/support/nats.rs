@@ -9,6 +9,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 pub(crate) struct Nats {
+    program: &'static str,
     store: TempDir,
     options: Vec<String>,
     /// Each server has a loopback address to itself, so its port stays free while it is down.
@@ -19,6 +20,10 @@ pub(crate) struct Nats {
 }
 
 impl Nats {
+    pub(crate) const INSTALLED: &str = "nats-server";
+    /// From `tests/install-nats`. Unlike Debian 12's, it is given replicas.
+    const LATER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/nats/nats-server");
+
     pub(crate) fn start() -> Self {
         Self::start_with(&["--jetstream"])
     }
@@ -29,8 +34,12 @@ impl Nats {
         nats
     }
 
-    /// Three servers, set up as in the example that users get, and tagged `server0` to `server2`.
     pub(crate) fn cluster() -> Vec<Self> {
+        Self::cluster_of(Self::LATER)
+    }
+
+    /// Three servers, set up as in the example that users get, and tagged `server0` to `server2`.
+    pub(crate) fn cluster_of(program: &'static str) -> Vec<Self> {
         let mut servers: Vec<_> = (0..3).map(|_| Self::prepare(&[])).collect();
         let mut example = include_str!("../../deploy/nats-cluster.conf").to_owned();
         for (server, number) in servers.iter().zip(1..) {
@@ -45,7 +54,7 @@ impl Nats {
             server.options = ["--config", path.to_str().unwrap(), "--http_port", "8222"]
                 .map(String::from)
                 .into();
-            server.credentials = "xjob:CLIENT_PASSWORD@";
+            (server.program, server.credentials) = (program, "xjob:CLIENT_PASSWORD@");
             server.resume();
         }
         servers.iter().for_each(Self::await_health);
@@ -69,7 +78,15 @@ impl Nats {
             xjob_schemas::stable_hash(&[store.path().to_str().unwrap()]).to_le_bytes();
         let host = format!("127.{}.{b}.{}", a % 254 + 1, c % 254 + 1);
         let options = options.iter().map(ToString::to_string).collect();
-        Self { store, options, host, port: -1, credentials: "", process: None }
+        Self {
+            program: Self::INSTALLED,
+            store,
+            options,
+            host,
+            port: -1,
+            credentials: "",
+            process: None,
+        }
     }
 
     pub(crate) fn url(&self) -> String {
@@ -94,7 +111,7 @@ impl Nats {
     pub(crate) fn resume(&mut self) {
         // Debian puts it in /usr/sbin, which is not on an ordinary user's PATH.
         let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
-        let mut command = Command::new("nats-server");
+        let mut command = Command::new(self.program);
         command.env("PATH", path).args(&self.options).stderr(Stdio::piped());
         command
             .args(["--addr", &self.host, "--port", &self.port.to_string(), "--store_dir"])
@@ -113,6 +130,12 @@ impl Nats {
         self.port = listening.rsplit(':').next().unwrap().parse().unwrap();
         lines.find(|line| line.contains("Server is ready")).expect("nats-server gets ready");
         std::thread::spawn(move || lines.for_each(drop));
+    }
+
+    #[allow(dead_code, reason = "not every suite asks")]
+    pub(crate) fn upgrade(&mut self) {
+        self.program = Self::LATER;
+        self.resume();
     }
 
     pub(crate) fn kill(&mut self) {

@@ -4,6 +4,7 @@
 //! first message of its subject.
 
 mod reader;
+mod replicas;
 mod runtime;
 mod servers;
 mod stock;
@@ -269,7 +270,13 @@ impl Log for JetStream {
     }
 
     fn engine(&self) -> Engine {
-        Engine { name: "nats-server".into(), version: self.context.client().server_info().version }
+        let server = self.context.client().server_info();
+        Engine {
+            name: "nats-server".into(),
+            is_dated: replicas::is_dated(&server.version),
+            caution: replicas::caution(&server, self.streams.is_single),
+            version: server.version,
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use futures_util::TryStreamExt;
 use futures_util::future::{try_join, try_join_all};
 use xjob_schemas::{FORMAT_VERSION, Stream};
 
+use super::replicas;
 use crate::Error;
 
 type Result<T> = std::result::Result<T, async_nats::Error>;
@@ -22,8 +23,6 @@ pub(super) const MARK: &str = "xjob ";
 const SHARDS: &str = "shards=";
 /// Another word there, which a release that changes the log's format puts in. Without it, that is 1.
 const FORMAT: &str = "format=";
-/// On a cluster of servers.
-const REPLICAS: usize = 3;
 
 pub(super) struct Streams {
     pub shards: u32,
@@ -64,7 +63,7 @@ async fn ensure(context: &Context, token: &str, shard: u32, note: &str) -> Resul
         name: name.clone(),
         description: Some(format!("{MARK}{}{note}", word.trim_start_matches("_INBOX."))),
         subjects: vec![format!("xjob.{token}.{shard}.>")],
-        num_replicas: if is_clustered(context) { REPLICAS } else { 1 },
+        num_replicas: replicas::wanted(&context.client().server_info()),
         // Each agent and each running unit has one, and by default a 2.15 server allows 1,000.
         max_consumers: i32::MAX,
         ..Default::default()

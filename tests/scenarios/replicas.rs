@@ -1,0 +1,85 @@
+//! How many copies of the log a cluster of nats-servers keeps, by their version.
+
+use crate::nats::Nats;
+use crate::site::Site;
+use crate::world::{Log, World, skip, wait_for};
+
+/// Gives each stream that many replicas, if it is told a number. Prints how many each has, once all are current.
+const REPLICAS: &str = r#"
+import asyncio, os, sys, nats
+
+async def main():
+    streams = (await nats.connect(os.environ["XJOB_URL"].split(",")[0])).jetstream(timeout=30)
+    for name in [f"XJOB_{name}_0" for name in ("EVENTS", "SAMPLES", "OUTPUT", "BLOBS")]:
+        config = (await streams.stream_info(name)).config
+        if sys.argv[1:]:
+            config.num_replicas = int(sys.argv[1])
+            await streams.update_stream(config)
+        while True:
+            cluster = (await streams.stream_info(name)).cluster
+            if cluster.leader and sum(it.current for it in cluster.replicas or []) == config.num_replicas - 1:
+                break
+            await asyncio.sleep(0.1)
+        print(config.num_replicas)
+
+asyncio.run(main())
+"#;
+
+fn replicas(world: &World, wanted: &str) -> String {
+    std::fs::write(world.path("replicas.py"), REPLICAS).unwrap();
+    let python = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/venv/bin/python");
+    world.sh(&format!("timeout 90 {python} replicas.py {wanted}")).ok().out.replace('\n', "")
+}
+
+fn advice(world: &World) -> String {
+    world.sh("xjob doctor").out
+}
+
+fn on_debian_12s_servers() -> Option<World> {
+    let mut world = World::new(Log::Embedded);
+    if !world.sh("PATH=$PATH:/usr/sbin nats-server --version").ok().out.contains("v2.9.") {
+        return skip("the installed nats-server is not 2.9");
+    }
+    world.cluster = Nats::cluster_of(Nats::INSTALLED);
+    world.sh("xjob ps").ok();
+    Some(world)
+}
+
+#[test]
+fn debian_13s_servers_keep_three_copies() {
+    let mut world = World::new(Log::Embedded);
+    world.cluster = Nats::cluster();
+    let advice = advice(&world);
+    assert!(advice.contains("nats-server") && !advice.contains("one copy"), "{advice}");
+    assert_eq!(replicas(&world, ""), "3333");
+}
+
+#[test]
+fn debian_12s_servers_keep_one_copy_until_they_are_upgraded() {
+    let Some(world) = on_debian_12s_servers() else { return };
+    let mut site = Site::of_one(world, 1);
+    site.submit("--wait -- echo kept");
+    assert_eq!(replicas(&site, ""), "1111");
+    assert!(site.read("daemons").contains("warning: the log has one copy"));
+    assert!(advice(&site).contains("can lose acknowledged messages"));
+
+    let world = &mut site.world;
+    world.cluster.iter_mut().for_each(Nats::kill);
+    world.cluster.iter_mut().for_each(Nats::upgrade);
+    world.cluster.iter().for_each(Nats::await_health);
+    assert!(advice(world).contains("nats stream edit --replicas 3"));
+    assert_eq!(replicas(world, "3"), "3333");
+    assert!(!advice(world).contains("one copy"));
+    world.cluster[2].kill();
+    wait_for("the others to answer", || {
+        (world.sh("XJOB_HOME=$HOME/fresh xjob logs last").out == "kept\n").then_some(())
+    });
+}
+
+#[test]
+fn replicas_that_someone_has_made_on_debian_12s_servers_are_warned_of() {
+    let Some(world) = on_debian_12s_servers() else { return };
+    assert_eq!(replicas(&world, "3"), "3333");
+    let advice = advice(&world);
+    assert!(advice.contains("can lose acknowledged") && !advice.contains("one copy"), "{advice}");
+}
