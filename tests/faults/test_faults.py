@@ -1,20 +1,30 @@
-"""A short fault run; and that each check fails on its evidence, once that is tampered with."""
+"""Short fault runs; and that each check fails on their evidence, once that is tampered with."""
 
 import copy
+import os
 import pickle
 import subprocess
 from pathlib import Path
 
 import checks
 import pytest
+from lab import SOURCE
+
+# Debian 12's nats-server gets no replicas, and those of Debian 13's come to differ if a disk fills.
+RUNS = {
+    "installed": (os.environ["PATH"], []),
+    "replicated": (f"{SOURCE}/target/nats:{os.environ['PATH']}", ["--kinds", "kill", "pause", "partition"]),
+}
 
 
-@pytest.fixture(scope="module")
-def evidence(tmp_path_factory):
+@pytest.fixture(scope="module", params=RUNS)
+def evidence(request, tmp_path_factory):
     if subprocess.run(["unshare", "--net", "--pid", "--fork", "true"], check=False).returncode:
         pytest.skip("it needs root, to make namespaces")
     folder = tmp_path_factory.mktemp("faults") / "run"
-    subprocess.run([Path(__file__).with_name("run"), "--faults=8", "--seed=1", folder], check=False)
+    path, kinds = RUNS[request.param]
+    command = [Path(__file__).with_name("run"), folder, "--faults=8", "--seed=1", *kinds]
+    subprocess.run(command, env={**os.environ, "PATH": path}, check=False)
     return pickle.loads((folder / "evidence").read_bytes())
 
 
