@@ -3,7 +3,7 @@
 use serde::Serialize;
 use xjob_collectors::{Cgroup, Check, Probe};
 use xjob_schemas::{JobId, Tracking};
-use xjob_store::{Embedded, Engine, Error, Location, SpoolName};
+use xjob_store::{Embedded, Engine, Error, Location, SOUND_NATS, SpoolName, is_dated_nats};
 
 use crate::Catalog;
 
@@ -38,10 +38,13 @@ fn log(location: &Location) -> Check {
     let whole =
         if location.is_embedded() { Embedded::check(&location.companions()) } else { Ok(()) };
     let opened = whole.and_then(|()| location.open()).and_then(|log| log.append(&[]).map(|()| log));
-    match opened.map(|log| log.engine()) {
-        Ok(Engine { name, version, is_dated, caution }) => {
-            let works = "this version works; for a cluster of servers, or one that others share, use 2.10.27 or later";
-            let advice = caution.or(is_dated.then(|| works.into()));
+    match opened.and_then(|log| Ok((log.engine(), log.caution()?))) {
+        Ok((Engine { name, version }, caution)) => {
+            let is_dated = name == "nats-server" && is_dated_nats(&version);
+            let works = format!(
+                "this version works; for a cluster of servers, or one that others share, use {SOUND_NATS} or later"
+            );
+            let advice = caution.or(is_dated.then_some(works));
             Check { advice, ..Check::passed("log", format!("{location} ({name} {version})")) }
         }
         Err(error @ Error::Damaged { .. }) => {

@@ -57,7 +57,7 @@ pub fn manage(location: &Location, options: Options, local: bool) -> Result<()> 
         harbour: Harbour::default(),
     };
     let mut log = Outage::open(location)?;
-    log.engine().caution.into_iter().for_each(xjob_node::warn);
+    log.caution().into_iter().flatten().for_each(xjob_node::warn);
     while let Err(error) = shell.serve(&*log, &mut outage) {
         // A repair needs the log to itself.
         let is_damaged = local::note_damage(location, &error);

@@ -188,8 +188,7 @@ impl Message {
 
     /// `None` if it is damaged, or of a later version's.
     pub fn subject_of(bytes: &[u8]) -> Option<Subject> {
-        let known = Self::decode(bytes).ok().filter(|it| !matches!(it.body, Body::Unknown(_)));
-        known.as_ref().map(Self::subject)
+        Self::decode_known(bytes).as_ref().map(Self::subject)
     }
 
     /// Whether it announces that something of its job is removed.

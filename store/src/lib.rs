@@ -27,7 +27,7 @@ pub use embedded::{Archive, ArchiveWriter, Embedded, Salvage};
 use error::At;
 pub use error::{Error, Result};
 pub use files::{make_folder, replace_file};
-pub use jetstream::JetStream;
+pub use jetstream::{JetStream, SOUND_NATS, is_dated_nats};
 pub use location::Location;
 pub use mask::Mask;
 pub use remote::Call;
@@ -229,6 +229,11 @@ pub trait Log: Send + Sync {
     /// The engine and its version, for people.
     fn engine(&self) -> Engine;
 
+    /// For the administrator of a cluster of servers that keeps the log less safe than they would expect.
+    fn caution(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// `None` if nothing can be removed this way.
     fn stock(&self) -> Option<&dyn Stock> {
         None
@@ -274,14 +279,10 @@ impl dyn Log + '_ {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Engine {
     pub name: String,
     pub version: String,
-    /// That version has known faults in clusters and between accounts.
-    pub is_dated: bool,
-    /// Why a cluster of servers keeps the log less safe than one would expect.
-    pub caution: Option<String>,
 }
 
 /// The wall clock.

@@ -7,6 +7,7 @@ import logging
 import os
 import ssl
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,6 +55,17 @@ async def read_events(lab: Lab) -> list:
     return events
 
 
+async def digest(reader, count: int) -> str:
+    found = hashlib.sha256()
+    # A copy that lacks messages never gives the last.
+    with suppress(TimeoutError):
+        while count:
+            for message in await reader.fetch(min(count, 1000), timeout=30):
+                found.update(message.data)
+                count -= 1
+    return found.hexdigest()
+
+
 async def read_copies(lab: Lab, name: str) -> dict:
     """NATS puts a consumer with any copy, so they are made until each has had one."""
     client, copies = await connect(lab), {}
@@ -63,16 +75,8 @@ async def read_copies(lab: Lab, name: str) -> dict:
         config = nats.js.api.ConsumerConfig(ack_policy="none", num_replicas=1, inactive_threshold=10)
         consumer = await stream.add_consumer(name, config)
         if consumer.cluster.leader not in copies:
-            reader, digest, left = (
-                await stream.pull_subscribe_bind(consumer.name, name),
-                hashlib.sha256(),
-                about.state.messages,
-            )
-            while left:
-                for message in await reader.fetch(min(left, 1000), timeout=30):
-                    digest.update(message.data)
-                    left -= 1
-            copies[consumer.cluster.leader] = digest.hexdigest()
+            reader = await stream.pull_subscribe_bind(consumer.name, name)
+            copies[consumer.cluster.leader] = await digest(reader, about.state.messages)
         if len(copies) == about.config.num_replicas:
             await client.close()
             return copies
@@ -118,7 +122,7 @@ def gather(lab: Lab, turn: int) -> Evidence:
         acknowledged=lab.acknowledged,
         notes=[line.split() for line in lab.notes.read_text().splitlines()],
         events=asyncio.run(read_events(lab)),
-        copies={name: asyncio.run(read_copies(lab, name)) for name in ("XJOB_EVENTS_0", "XJOB_SAMPLES_0")},
+        copies={name: asyncio.run(read_copies(lab, f"XJOB_{name}_0")) for name in ("EVENTS", "SAMPLES", "BLOBS")},
         values=read_values(lab),
         letters=list(lab.letters),
         live=views(lab),

@@ -33,8 +33,13 @@ def test_every_promise_is_kept(evidence):
     assert checks.breaches(evidence) == []
 
 
+@pytest.mark.parametrize("evidence", ["replicated"], indirect=True)
+def test_three_copies_are_compared(evidence):
+    assert [len(copies) for copies in evidence.copies.values()] == [3, 3, 3]
+
+
 def change_a_copy(evidence):
-    evidence.copies["XJOB_EVENTS_0"]["another"] = "other messages"
+    evidence.copies["EVENTS"]["another"] = "other messages"
 
 
 def forget_a_job(evidence):

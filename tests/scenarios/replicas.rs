@@ -4,16 +4,16 @@ use crate::nats::Nats;
 use crate::site::Site;
 use crate::world::{Log, World, skip, wait_for};
 
-/// Gives each stream that many replicas, if it is told a number. Prints how many each has, once all are current.
+/// Gives the streams that it is told three replicas. Prints how many each has, once all are current.
 const REPLICAS: &str = r#"
 import asyncio, os, sys, nats
 
 async def main():
     streams = (await nats.connect(os.environ["XJOB_URL"].split(",")[0])).jetstream(timeout=30)
-    for name in [f"XJOB_{name}_0" for name in ("EVENTS", "SAMPLES", "OUTPUT", "BLOBS")]:
-        config = (await streams.stream_info(name)).config
-        if sys.argv[1:]:
-            config.num_replicas = int(sys.argv[1])
+    for word in ("EVENTS", "SAMPLES", "OUTPUT", "BLOBS"):
+        config = (await streams.stream_info(name := f"XJOB_{word}_0")).config
+        if word in sys.argv:
+            config.num_replicas = 3
             await streams.update_stream(config)
         while True:
             cluster = (await streams.stream_info(name)).cluster
@@ -25,10 +25,10 @@ async def main():
 asyncio.run(main())
 "#;
 
-fn replicas(world: &World, wanted: &str) -> String {
+fn replicas(world: &World, raised: &str) -> String {
     std::fs::write(world.path("replicas.py"), REPLICAS).unwrap();
     let python = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/venv/bin/python");
-    world.sh(&format!("timeout 90 {python} replicas.py {wanted}")).ok().out.replace('\n', "")
+    world.sh(&format!("timeout 90 {python} replicas.py {raised}")).ok().out.replace('\n', "")
 }
 
 fn advice(world: &World) -> String {
@@ -60,15 +60,17 @@ fn debian_12s_servers_keep_one_copy_until_they_are_upgraded() {
     let mut site = Site::of_one(world, 1);
     site.submit("--wait -- echo kept");
     assert_eq!(replicas(&site, ""), "1111");
-    assert!(site.read("daemons").contains("warning: the log has one copy"));
+    assert!(site.read("daemons").contains("warning: there is only one copy"));
     assert!(advice(&site).contains("can lose acknowledged messages"));
 
     let world = &mut site.world;
     world.cluster.iter_mut().for_each(Nats::kill);
     world.cluster.iter_mut().for_each(Nats::upgrade);
     world.cluster.iter().for_each(Nats::await_health);
-    assert!(advice(world).contains("nats stream edit --replicas 3"));
-    assert_eq!(replicas(world, "3"), "3333");
+    assert!(advice(world).contains("nats stream edit STREAM --replicas 3"));
+    assert_eq!(replicas(world, "EVENTS OUTPUT"), "3131");
+    assert!(advice(world).contains("one copy of XJOB_SAMPLES_0, XJOB_BLOBS_0, so"));
+    assert_eq!(replicas(world, "SAMPLES BLOBS"), "3333");
     assert!(!advice(world).contains("one copy"));
     world.cluster[2].kill();
     wait_for("the others to answer", || {
@@ -79,7 +81,30 @@ fn debian_12s_servers_keep_one_copy_until_they_are_upgraded() {
 #[test]
 fn replicas_that_someone_has_made_on_debian_12s_servers_are_warned_of() {
     let Some(world) = on_debian_12s_servers() else { return };
-    assert_eq!(replicas(&world, "3"), "3333");
+    assert_eq!(replicas(&world, "EVENTS"), "3111");
     let advice = advice(&world);
     assert!(advice.contains("can lose acknowledged") && !advice.contains("one copy"), "{advice}");
+}
+
+#[test]
+fn the_stream_is_named_whose_only_server_is_away() {
+    let Some(mut world) = on_debian_12s_servers() else { return };
+    let has_events =
+        |nats: &&mut Nats| nats.store().join("jetstream/XJOB/streams/XJOB_EVENTS_0").exists();
+    world.cluster.iter_mut().find(has_events).unwrap().kill();
+    world.sh("xjob ps").says(1, "XJOB_EVENTS_0: ");
+}
+
+#[test]
+fn a_server_that_is_alone_is_not_warned_of() {
+    let mut world = World::new(Log::JetStream);
+    let hub = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (leaf, hub) = (world.path("leaf.conf"), hub.local_addr().unwrap());
+    let remotes = format!("leafnodes {{ remotes: [{{ url: \"nats://{hub}\" }}] }}");
+    std::fs::write(&leaf, format!("server_name: leaf\n{remotes}\n")).unwrap();
+    for flags in [&["--jetstream"][..], &["--jetstream", "--config", leaf.to_str().unwrap()]] {
+        world.nats = Some(Nats::start_with(flags));
+        let advice = advice(&world);
+        assert!(advice.contains("(nats-server") && !advice.contains("one copy"), "{advice}");
+    }
 }

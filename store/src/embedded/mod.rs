@@ -257,7 +257,7 @@ impl Log for Embedded {
     }
 
     fn engine(&self) -> Engine {
-        Engine { name: "SQLite".into(), version: rusqlite::version().into(), ..Engine::default() }
+        Engine { name: "SQLite".into(), version: rusqlite::version().into() }
     }
 }
 

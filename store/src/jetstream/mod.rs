@@ -26,6 +26,7 @@ use crate::{
     BLOB_REFRESH, Claim, Engine, Entry, Error, Head, Log, Position, Reader, Record, Result, Stock,
     now,
 };
+pub use replicas::{SOUND_NATS, is_dated_nats};
 pub(crate) use servers::Servers;
 
 use runtime::Runtime;
@@ -270,13 +271,17 @@ impl Log for JetStream {
     }
 
     fn engine(&self) -> Engine {
+        Engine { name: "nats-server".into(), version: self.context.client().server_info().version }
+    }
+
+    fn caution(&self) -> Result<Option<String>> {
         let server = self.context.client().server_info();
-        Engine {
-            name: "nats-server".into(),
-            is_dated: replicas::is_dated(&server.version),
-            caution: replicas::caution(&server, self.streams.is_single),
-            version: server.version,
+        if !replicas::has_peers(&server) {
+            return Ok(None);
         }
+        let parts = self.streams.parts.iter().flatten().chain([&self.streams.blobs]);
+        let config = async |part: &Part| Ok(part.get_info().await?.config);
+        Ok(replicas::caution(&server.version, &self.call(try_join_all(parts.map(config)))?))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds the log's JetStream streams, and makes those that are missing.
 
 use async_nats::jetstream::context::{
-    CreateStreamError, CreateStreamErrorKind, GetStreamErrorKind,
+    CreateStreamError, CreateStreamErrorKind, GetStreamError, GetStreamErrorKind,
 };
 use async_nats::jetstream::{Context, ErrorCode, stream};
 use futures_util::TryStreamExt;
@@ -55,8 +55,8 @@ pub(super) fn wanted_shards() -> crate::Result<Option<u32>> {
 async fn ensure(context: &Context, token: &str, shard: u32, note: &str) -> Result<stream::Stream> {
     let name = name(token, shard);
     match context.get_stream(&name).await {
-        Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(_)) => {}
-        found => return Ok(found?),
+        Err(error) if is_missing(&error) => {}
+        found => return found.map_err(|error| format!("{name}: {error}").into()),
     }
     let word = context.client().new_inbox();
     let config = stream::Config {
@@ -80,6 +80,11 @@ async fn ensure(context: &Context, token: &str, shard: u32, note: &str) -> Resul
         // A rival may have made it meanwhile.
         Err(error) => context.get_stream(&name).await.map_err(|_| error.into()),
     }
+}
+
+fn is_missing(error: &GetStreamError) -> bool {
+    matches!(error.kind(), GetStreamErrorKind::JetStream(refusal)
+        if refusal.error_code() == ErrorCode::STREAM_NOT_FOUND)
 }
 
 fn is_alone(error: &CreateStreamError) -> bool {
