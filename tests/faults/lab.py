@@ -60,7 +60,17 @@ class Lab:
             (self.folder / f"{host.name}.conf").write_text(own + tls)
             host.command = ["nats-server", "--config", f"{self.folder}/{host.name}.conf"]
             host.start()
-        wait_for("the log", lambda: self.xjob("ps", log=self.whole_log).returncode == 0)
+        wait_for("the log", self.make_log)
+
+    def make_log(self) -> bool:
+        ran = self.xjob("ps", log=self.whole_log)
+        # As the manual says to.
+        if "no suitable peers" in ran.stderr:
+            for host in self.nats:
+                host.stop(signal.SIGTERM)
+            for host in self.nats:
+                host.start()
+        return ran.returncode == 0
 
     def start_xjob(self):
         flags = [f"--listen={self.server.address}:7427"]

@@ -57,19 +57,34 @@ impl Nats {
             (server.program, server.credentials) = (program, "xjob:CLIENT_PASSWORD@");
             server.resume();
         }
-        servers.iter().for_each(Self::await_health);
-        servers
+        // Servers of 2.10.27 that first start together now and then leave one out, for good.
+        for _ in 0..10 {
+            servers.iter().for_each(Self::await_health);
+            let names_all = |page: String| servers.iter().all(|it| page.contains(&it.host));
+            if servers.iter().filter_map(|server| server.page("jsz")).any(names_all) {
+                return servers;
+            }
+            servers.iter_mut().for_each(Self::kill);
+            for server in &mut servers {
+                std::fs::remove_dir_all(server.store().join("jetstream")).unwrap();
+                server.resume();
+            }
+        }
+        panic!("the nats-servers do not form a cluster");
+    }
+
+    /// Of the monitoring port of a server in a cluster.
+    fn page(&self, path: &str) -> Option<String> {
+        let (mut line, mut answer) = (TcpStream::connect((&*self.host, 8222)).ok()?, String::new());
+        write!(line, "GET /{path} HTTP/1.0\r\n\r\n").ok()?;
+        line.read_to_string(&mut answer).ok()?;
+        answer.starts_with("HTTP/1.0 200").then_some(answer)
     }
 
     /// Until a server of a cluster has caught up with the others.
     pub(crate) fn await_health(&self) {
-        let is_healthy = || {
-            let (mut line, mut answer) = (TcpStream::connect((&*self.host, 8222))?, String::new());
-            line.write_all(b"GET /healthz HTTP/1.0\r\n\r\n")?;
-            line.read_to_string(&mut answer).map(|_| answer.starts_with("HTTP/1.0 200"))
-        };
         let mut tries = (0..1800).inspect(|_| std::thread::sleep(Duration::from_millis(50)));
-        assert!(tries.any(|_| is_healthy().unwrap_or(false)), "nats-server does not get healthy");
+        assert!(tries.any(|_| self.page("healthz").is_some()), "nats-server does not get healthy");
     }
 
     fn prepare(options: &[&str]) -> Self {
@@ -145,7 +160,6 @@ impl Nats {
         }
     }
 
-    #[allow(dead_code, reason = "not every suite asks")]
     pub(crate) fn store(&self) -> &std::path::Path {
         self.store.path()
     }
