@@ -369,6 +369,9 @@ fn replicas_that_restart_keep_what_a_removal_has_left() {
     servers.iter_mut().for_each(Nats::resume);
     servers.iter().for_each(Nats::await_health);
     let log: &dyn Log = &JetStream::connect(&urls).unwrap();
+    // Servers are healthy before each stream has a leader. A request that finds none takes 5 s.
+    let has_leaders = || log.get_blob(&kept).is_ok() && log.newest(&[events()]).is_ok();
+    assert!((0..12).any(|_| has_leaders()), "the streams get no leaders");
     assert_eq!(
         (log.get::<String>(&kept).unwrap(), stored(log, events())),
         ("kept".into(), vec!["kept".into()])
