@@ -24,8 +24,7 @@ asyncio.run(main())
 
 fn replicas(world: &World, raised: &str) -> String {
     std::fs::write(world.path("replicas.py"), REPLICAS).unwrap();
-    let python = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/venv/bin/python");
-    world.sh(&format!("timeout 90 {python} replicas.py {raised}")).ok().out.replace('\n', "")
+    world.sh(&format!("timeout 90 $PYTHON replicas.py {raised}")).ok().out.replace('\n', "")
 }
 
 fn advice(world: &World) -> String {

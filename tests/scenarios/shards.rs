@@ -32,9 +32,8 @@ fn each_of_two_servers_has_the_samples_of_its_own_jobs() {
     let mut world = World::new(Log::Embedded);
     world.cluster = Nats::cluster();
     std::fs::write(world.path("streams.py"), STREAMS).unwrap();
-    let python = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/venv/bin/python");
     world.sh("XJOB_SHARDS=0 xjob ps").says(1, "XJOB_SHARDS must be a number from 1 to 64");
-    world.sh(&format!("XJOB_SHARDS=2 xjob ps && timeout 90 {python} streams.py place")).ok();
+    world.sh("XJOB_SHARDS=2 xjob ps && timeout 90 $PYTHON streams.py place").ok();
     world.sh("XJOB_SHARDS=3 xjob ps").says(1, "was made with 2");
 
     // The reports of these two nodes are in different shards, and a gang needs both.
@@ -56,7 +55,7 @@ fn each_of_two_servers_has_the_samples_of_its_own_jobs() {
         jobs[shard(job.parse().unwrap())].push(job);
     }
     jobs.iter_mut().for_each(|jobs| jobs.sort());
-    let streams: Value = site.json(&format!("{python} streams.py show"));
+    let streams: Value = site.json("$PYTHON streams.py show");
     for name in ["SAMPLES", "OUTPUT"] {
         assert_eq!(
             [0, 1].map(|shard| streams[format!("{name}_{shard}")]["jobs"].clone()),
